@@ -1,0 +1,14 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real networks, which belong to others and are not in the repository."""
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("GLNEM_DATA", default))
+    if not folder.is_dir():
+        pytest.skip("the real networks are absent: set GLNEM_DATA to their folder")
+    return folder
