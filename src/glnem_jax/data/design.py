@@ -1,0 +1,317 @@
+"""From a formula and a network to checked arrays."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from formulaic import ModelSpec
+from pandas.api.types import is_numeric_dtype
+
+from . import rank
+from .coding import Evaluation, Rows, evaluate_outcome, evaluate_terms, factor_levels
+from .columns import for_formula, not_a_number, take_or
+from .formula import NODE_TERMS, ParsedFormula, parse_formula
+from .labels import name_pair
+from .listing import Listing
+from .messages import counted
+from .network import Network
+from .new_rows import read_new_rows
+from .pairs import Pairs
+from .tables import TableLike
+from .variables import Variables, find_variables
+
+
+@dataclass(frozen=True)
+class _Coding:
+    """All that was learned from the fitted pairs, and is needed to treat new ones alike."""
+
+    parsed: ParsedFormula
+    variables: Variables
+    spec: ModelSpec
+    outcome_state: dict[str, Any]
+    missing: str
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A formula evaluated on every possible pair of a network. See `build_design`.
+
+    Attributes
+    ----------
+    pairs : Pairs
+        One row for each pair that can exist, ordered by source and then target.
+    terms : tuple of str
+        The names of the covariates' columns, ``Intercept`` first.
+    outcome_levels : tuple of str or None
+        The labels of an ordered categorical outcome, which is coded 0, 1, 2, ...
+    counts : dict
+        The number of pairs ``"used"``, ``"unobserved"``, ``"impossible"``,
+        ``"self pairs left out"`` and ``"dropped for missing covariates"``.
+    """
+
+    formula: str
+    network: Network = field(repr=False)
+    pairs: Pairs = field(repr=False)
+    terms: tuple[str, ...]
+    outcome_levels: tuple[str, ...] | None
+    counts: dict[str, int]
+    _coding: _Coding = field(repr=False)
+
+    @property
+    def outcome_name(self) -> str:
+        """The left side of the formula."""
+        return self._coding.parsed.outcome.expr
+
+    @property
+    def has_intercept(self) -> bool:
+        """Whether the first term is the intercept."""
+        return self._coding.parsed.has_intercept
+
+    @property
+    def has_node_term(self) -> bool:
+        """Whether the formula calls ``nodesum``, ``absdiff``, ``match`` or ``product``."""
+        return not self._coding.parsed.functions.isdisjoint(NODE_TERMS)
+
+    @property
+    def uses_context(self) -> bool:
+        """Whether the formula took a name from `context`, so that its text cannot rebuild it."""
+        return bool(self._coding.variables.context)
+
+    def describe_pair(self, row: int) -> str:
+        """A row of `pairs` as messages show it: ``('ECU', 'PHL')``."""
+        return name_pair(self.network.labels, self.pairs.source[row], self.pairs.target[row])
+
+    def node_averaged_rank(self) -> int:
+        """The rank of the (node, term) matrix of each node's mean covariates.
+
+        If it equals the number of terms, the coefficients are identified alongside a centred
+        latent structure. The condition is sufficient, not necessary.
+        """
+        return rank.node_averaged_rank(self.pairs, self.network.n_nodes, self.has_intercept)
+
+    def new_pairs(
+        self,
+        table: TableLike,
+        *,
+        nodes: TableLike | None = None,
+        source: str = "source",
+        target: str = "target",
+    ) -> Pairs:
+        """Code new rows as the fitted ones were, keeping their order and orientation.
+
+        Parameters
+        ----------
+        table : path or data frame
+            Pairs of the network's nodes, with the dyad columns that the formula uses. The outcome
+            is optional. A row with no outcome and a missing covariate has NaN covariates.
+        nodes : path or data frame, optional
+            Changed node covariates, for any of the nodes and any of the columns.
+        source, target : str
+            The columns of `table` that hold the labels.
+        """
+        coding = self._coding
+        parsed, variables = coding.parsed, coding.variables
+        rows = read_new_rows(table, nodes, source, target, self.network._listing, variables)
+        outcome = np.full(len(rows.source), np.nan)
+        if all(name in rows.dyad for name in variables.outcome):
+            outcome, _ = evaluate_outcome(parsed.outcome, variables, rows, coding.outcome_state)
+        gaps = rows.gaps(variables)
+        complete = ~_any(gaps, len(outcome))
+        parts = []
+        if complete.any():
+            evaluation = evaluate_terms(parsed, variables, rows, complete, coding.spec)
+            if evaluation.unseen:
+                raise ValueError(evaluation.unseen)
+            gaps = _merged(gaps, evaluation.gaps)
+            parts.append((complete, evaluation))
+        if coding.missing == "error":
+            _refuse_gaps(gaps, ~np.isnan(outcome), rows)
+        return _assemble(rows, outcome, parts, gaps, len(self.terms), variables.trials)
+
+
+def build_design(
+    formula: str,
+    network: Network,
+    *,
+    missing: Literal["error", "drop"] = "error",
+    trials: str | None = None,
+    context: Mapping[str, Any] | None = None,
+) -> Design:
+    """Evaluate a formula on every pair of a network, and check the result.
+
+    Levels, means and scales are learned from the pairs that are used, so unobserved and dropped
+    pairs have no influence on them. Inside a node term they are learned from the nodes.
+
+    Parameters
+    ----------
+    formula : str
+        Formulaic's syntax, with ``offset`` and the node terms. A formula is code: see
+        `is_plain_formula` before evaluating one that someone else wrote.
+    network : Network
+    missing : {"error", "drop"}
+        What to do with an observed pair that has a missing or infinite covariate.
+    trials : str, optional
+        The dyad column that holds the binomial number of trials.
+    context : mapping, optional
+        Further functions and constants for the formula. Columns take precedence.
+
+    Examples
+    --------
+    >>> network = Network.from_adjacency(np.array([[0, 1, 0], [1, 0, 2], [0, 2, 0]]))
+    >>> build_design("y ~ 1", network).pairs.outcome
+    array([1., 0., 2.])
+    """
+    if not isinstance(network, Network):
+        raise TypeError(
+            f"Expected a Network, but got {type(network).__name__}. Build one with "
+            "Network.from_dyads, from_edges, from_adjacency or from_networkx."
+        )
+    if missing not in ("error", "drop"):
+        raise ValueError(f"missing= must be 'error' or 'drop', not {missing!r}.")
+    listing = network._listing
+    parsed = parse_formula(formula, [name for name in listing.values if name != trials])
+    variables = find_variables(parsed, listing, trials, context or {})
+    rows = _all_rows(listing, variables)
+
+    outcome_state: dict[str, Any] = {}
+    outcome, levels = evaluate_outcome(parsed.outcome, variables, rows, outcome_state)
+    observed = ~np.isnan(outcome)
+    if not observed.any():
+        raise ValueError(f"The outcome {parsed.outcome.expr!r} is empty for every pair.")
+    listing.refuse_edge_list(list(variables.outcome))
+
+    used, fitted, gaps = _learn_coding(parsed, variables, rows, observed, missing)
+    parts = [(used, fitted)]
+    if (others := ~used & ~_any(gaps, len(used))).any():
+        evaluation = evaluate_terms(parsed, variables, rows, others, fitted.spec)
+        gaps = _merged(gaps, evaluation.gaps)
+        parts.append((others, evaluation))
+
+    terms = tuple(fitted.columns.columns[: fitted.columns.shape[1] - parsed.n_offsets])
+    pairs = _assemble(rows, outcome, parts, gaps, len(terms), trials)
+    rank.refuse_constant([name for name, v in factor_levels(fitted.spec).items() if len(v) < 2])
+    rank.require_full_rank(pairs.covariates, used, terms, parsed.has_intercept)
+    counts = {
+        "used": int(used.sum()),
+        "unobserved": int((~observed).sum()),
+        "impossible": len(listing.impossible),
+        "self pairs left out": listing.n_self_left_out,
+        "dropped for missing covariates": int((observed & ~used).sum()),
+    }
+    coding = _Coding(parsed, variables, fitted.spec, outcome_state, missing)
+    return Design(formula, network, pairs, terms, levels, counts, coding)
+
+
+def _all_rows(listing: Listing, variables: Variables) -> Rows:
+    """Every possible pair, with the columns that the model reads."""
+    names = [*variables.outcome, *variables.dyad]
+    if variables.trials is not None:
+        names.append(variables.trials)
+        if not is_numeric_dtype(trials := listing.values[variables.trials]):
+            raise ValueError(not_a_number(trials, listing.name_listed))
+    source, target, listed = listing.all_pairs()
+    zeros = listing.unlisted == "zero" and listing.n_unlisted > 0
+    dyad = {}
+    for name in names:
+        column = for_formula(listing.values[name])
+        if is_numeric_dtype(column):
+            dyad[name] = pd.Series(take_or(column.to_numpy(), listed, 0 if zeros else np.nan))
+            continue
+        fill = _zero_level(listing.values[name], listing) if zeros else -1
+        codes = take_or(column.cat.codes.to_numpy(), listed, fill)
+        dyad[name] = pd.Series(pd.Categorical.from_codes(codes, dtype=column.dtype))
+    return Rows(listing.nodes.index, source, target, dyad, listing.node_columns(variables.node))
+
+
+def _zero_level(column: pd.Series, listing: Listing) -> int:
+    """The code that an edge list's categorical outcome has on the unlisted pairs."""
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        raise ValueError(not_a_number(column, listing.name_listed))
+    if not (zero := column.cat.categories.isin([0, "0"])).any():
+        raise ValueError(
+            f"Pairs that are not in an edge list are 0, which is not a level of {column.name!r}. "
+            "Add the level 0, or list every pair and use Network.from_dyads."
+        )
+    return int(zero.argmax())
+
+
+def _learn_coding(
+    parsed: ParsedFormula, variables: Variables, rows: Rows, observed: np.ndarray, missing: str
+) -> tuple[np.ndarray, Evaluation, dict[str, np.ndarray]]:
+    """The pairs that can be used, the terms evaluated on them, and the gaps that were found."""
+    gaps = rows.gaps(variables)
+    # Gaps such as log(0) show only after evaluation. The coding is then learned again without them.
+    while (used := observed & ~_any(gaps, len(observed))).any():
+        fitted = evaluate_terms(parsed, variables, rows, used)
+        gaps = _merged(gaps, fitted.gaps)
+        if missing == "error":
+            _refuse_gaps(gaps, observed, rows)
+        if not fitted.gaps:
+            return used, fitted, gaps
+    raise ValueError(
+        f"No observed pair has all its covariates: {_describe_gaps(gaps, observed, rows)}. Correct "
+        "or remove those terms. (scale() and poly() of a constant column are not finite.)"
+    )
+
+
+def _any(gaps: dict[str, np.ndarray], n_rows: int) -> np.ndarray:
+    return np.logical_or.reduce([np.zeros(n_rows, dtype=bool), *gaps.values()])
+
+
+def _merged(first: dict[str, np.ndarray], second: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return first | {name: gap | first.get(name, False) for name, gap in second.items()}
+
+
+def _describe_gaps(gaps: dict[str, np.ndarray], observed: np.ndarray, rows: Rows) -> str:
+    parts = []
+    for name, gap in gaps.items():
+        if (gap := gap & observed).any():
+            row = int(gap.argmax())
+            example = rows.name(row)
+            if name in rows.node:
+                source, target = rows.source[row], rows.target[row]
+                node = source if pd.isna(rows.node[name].iloc[source]) else target
+                example = f"those of the node {rows.labels[node]!r}"
+            parts.append(f"{name!r} on {counted(int(gap.sum()), 'pair')}, such as {example}")
+    return "; ".join(parts)
+
+
+def _refuse_gaps(gaps: dict[str, np.ndarray], observed: np.ndarray, rows: Rows) -> None:
+    if count := int((_any(gaps, len(observed)) & observed).sum()):
+        raise ValueError(
+            f"A covariate is missing or infinite on {count:,} of "
+            f"{counted(int(observed.sum()), 'observed pair')}: "
+            f"{_describe_gaps(gaps, observed, rows)}. Fill in the values (the logarithm of 0 is "
+            "infinite), or pass missing='drop' to leave those pairs out."
+        )
+
+
+def _assemble(
+    rows: Rows,
+    outcome: np.ndarray,
+    parts: list[tuple[np.ndarray, Evaluation]],
+    gaps: dict[str, np.ndarray],
+    n_terms: int,
+    trials: str | None,
+) -> Pairs:
+    """Put the evaluated parts together, with NaN throughout any row that has a gap."""
+    covariates = np.empty((len(outcome), n_terms))
+    offset = np.empty(len(outcome))
+    for mask, evaluation in parts:
+        columns = [column.to_numpy() for _, column in evaluation.columns.items()]
+        for j, column in enumerate(columns[:n_terms]):
+            covariates[:, j][mask] = column
+        with np.errstate(invalid="ignore"):
+            offset[mask] = sum(columns[n_terms:])
+    unusable = _any(gaps, len(outcome))
+    covariates[unusable] = offset[unusable] = np.nan
+    return Pairs(
+        source=rows.source,
+        target=rows.target,
+        outcome=np.where(unusable, np.nan, outcome),
+        covariates=covariates,
+        offset=offset,
+        trials=None if trials is None else rows.dyad[trials].to_numpy(copy=True),
+    )

@@ -1,0 +1,182 @@
+"""Parsing a formula and finding what it refers to, without evaluating any of it."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from formulaic import Formula, SimpleFormula
+from formulaic.errors import FormulaicError
+from formulaic.parser.types import Factor, Term
+from formulaic.utils.code import sanitize_variable_names
+
+NODE_TERMS = ("nodesum", "absdiff", "match", "product")
+_DIRECTED_TERMS = ("sender", "receiver")
+
+_NUMPY_FUNCTIONS = (
+    *("log", "log1p", "log2", "log10", "exp", "expm1", "sqrt", "square", "power", "abs"),
+    *("sign", "floor", "ceil", "round", "minimum", "maximum", "clip", "where", "arcsinh", "tanh"),
+)
+_PLAIN_FUNCTIONS = frozenset(
+    (
+        *NODE_TERMS,
+        *("offset", "C", "I", "scale", "center", "standardize", "poly", "bs", "cr", "cc", "cs"),
+        *("log", "log2", "log10", "exp", "sqrt", "abs", "Treatment", "Sum", "Helmert"),
+        *("contr.treatment", "contr.sum", "contr.helmert", "contr.poly"),
+        *(f"np.{name}" for name in _NUMPY_FUNCTIONS),
+    )
+)
+_PLAIN_SYNTAX = (
+    *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.List, ast.Tuple),
+    *(ast.operator, ast.unaryop, ast.cmpop, ast.Load),
+)
+
+
+@dataclass(frozen=True)
+class Use:
+    """One place where a factor reads a name as a value."""
+
+    name: str
+    factor: str
+    on_nodes: bool
+    """Whether it is inside a node term."""
+    as_category: bool
+    """Whether it is given straight to ``C`` or ``match``."""
+
+
+@dataclass(frozen=True)
+class ParsedFormula:
+    """The two sides of a formula, with the intercept first and the offsets last."""
+
+    outcome: Factor
+    terms: SimpleFormula
+    n_offsets: int
+    outcome_uses: tuple[Use, ...]
+    uses: tuple[Use, ...]
+    functions: frozenset[str]
+    has_intercept: bool
+
+
+def parse_formula(formula: str, columns: Sequence[str] = ()) -> ParsedFormula:
+    """Parse ``outcome ~ terms``, in which ``.`` stands for the other `columns`."""
+    if not isinstance(formula, str):
+        raise TypeError(f"The formula must be a string such as 'y ~ x', not {formula!r}.")
+    try:
+        context = {"__formulaic_variables_available__": list(columns)}
+        sides = Formula(formula, _ordering="none", _context=context)
+        left, right = getattr(sides, "lhs", None), getattr(sides, "rhs", None)
+        if not isinstance(left, SimpleFormula) or not isinstance(right, SimpleFormula):
+            raise ValueError(
+                f"The formula {formula!r} must have the form 'outcome ~ terms', as in 'y ~ 1 + x'."
+            )
+        trees = {f.expr: _tree(f) for term in (*left, *right) for f in term.factors}
+    except (FormulaicError, SyntaxError) as error:
+        raise ValueError(
+            f"The formula {formula!r} cannot be parsed: {str(error).splitlines()[0]} "
+            "Put `backticks` around a column name with spaces or punctuation."
+        ) from error
+    if len(left) != 1 or len(left[0].factors) != 1 or left[0].degree == 0:
+        raise ValueError(
+            f"The formula {formula!r} must have one outcome left of '~'. Wrap arithmetic in I(), "
+            "as in 'I(a + b) ~ x'."
+        )
+    outcome = left[0].factors[0]
+    functions = frozenset(name for tree in trees.values() for name in _calls(tree))
+    for name in functions.intersection(_DIRECTED_TERMS):
+        raise NotImplementedError(
+            f"{name}() needs a directed network, which is not supported yet. Use nodesum()."
+        )
+
+    def is_offset(term: Term) -> bool:
+        first = trees[term.factors[0].expr]
+        count = sum(_calls(trees[factor.expr]).count("offset") for factor in term.factors)
+        if count and (count > 1 or len(term.factors) > 1 or _called(first) != "offset"):
+            raise ValueError(f"offset() must be a term of its own, but is part of {str(term)!r}.")
+        return bool(count)
+
+    terms = sorted(right, key=lambda term: (is_offset(term), term.degree > 0))
+    return ParsedFormula(
+        outcome=outcome,
+        terms=SimpleFormula(terms, _ordering="none"),
+        n_offsets=sum(map(is_offset, terms)),
+        outcome_uses=tuple(_uses(trees[outcome.expr], outcome.expr)),
+        uses=tuple(u for t in terms for f in t.factors for u in _uses(trees[f.expr], f.expr)),
+        functions=functions,
+        has_intercept=any(term.degree == 0 for term in terms),
+    )
+
+
+def is_plain_formula(formula: str) -> bool:
+    """Whether a formula from an untrusted file can be evaluated without running its author's code.
+
+    A plain formula holds only names, literals, arithmetic, comparisons, and calls of a fixed list
+    of functions: the node terms, ``offset``, formulaic's transforms and elementwise NumPy.
+
+    Examples
+    --------
+    >>> is_plain_formula("y ~ np.log(x) + nodesum(scale(age))")
+    True
+    >>> is_plain_formula("y ~ my_transform(x)")
+    False
+    """
+    try:
+        parsed = parse_formula(formula)
+    except (ValueError, TypeError, NotImplementedError, RecursionError):
+        return False
+    factors = [parsed.outcome, *(factor for term in parsed.terms for factor in term.factors)]
+    return all(_is_plain(_tree(factor)) for factor in factors)
+
+
+def _tree(factor: Factor) -> ast.AST:
+    """The syntax that formulaic will evaluate, with backticked names spelled as the columns are."""
+    if factor.eval_method is Factor.EvalMethod.LOOKUP:
+        return ast.Name(factor.expr, ast.Load())
+    aliases: dict[str, str] = {}
+    tree = ast.parse(sanitize_variable_names(factor.expr, {}, aliases), mode="eval").body
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            node.id = aliases.get(node.id, node.id)
+    return tree
+
+
+def _called(node: ast.AST) -> str | None:
+    return ast.unparse(node.func) if isinstance(node, ast.Call) else None
+
+
+def _calls(tree: ast.AST) -> list[str]:
+    return [name for node in ast.walk(tree) if (name := _called(node))]
+
+
+def _uses(tree: ast.AST, factor: str) -> Iterator[Use]:
+    # Variables of lambdas and comprehensions are the formula's own.
+    bound = {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)} | {
+        node.id
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+    }
+
+    def visit(node: ast.AST, on_nodes: bool, caller: str | None) -> Iterator[Use]:
+        if isinstance(node, ast.Name) and node.id not in bound:
+            yield Use(node.id, factor, on_nodes, caller in ("C", "match"))
+        called = _called(node)
+        for child in ast.iter_child_nodes(node):
+            if not (isinstance(child, ast.Name) and child is getattr(node, "func", None)):
+                yield from visit(child, on_nodes or called in NODE_TERMS, called)
+
+    return visit(tree, False, None)
+
+
+def _is_plain(node: ast.AST) -> bool:
+    if isinstance(node, ast.Name):
+        return not node.id.startswith("__")
+    if isinstance(node, ast.Constant):
+        if isinstance(node.value, str):
+            # Formulaic pastes the text of a stateful call into code, between quotes.
+            return node.value.isprintable() and not set(node.value) & set("\"'\\`")
+        return node.value is None or isinstance(node.value, int | float)
+    if isinstance(node, ast.Call):
+        return (
+            _called(node) in _PLAIN_FUNCTIONS
+            and all(keyword.arg and keyword.arg[0] != "_" for keyword in node.keywords)
+            and all(map(_is_plain, [*node.args, *(keyword.value for keyword in node.keywords)]))
+        )
+    return isinstance(node, _PLAIN_SYNTAX) and all(map(_is_plain, ast.iter_child_nodes(node)))

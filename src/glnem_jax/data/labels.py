@@ -1,0 +1,119 @@
+"""Node labels: kept as typed, and matched across tables."""
+
+import re
+import unicodedata
+import warnings
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from .messages import quoted, suggestion
+from .tables import Table
+
+
+def as_text(value: object) -> str:
+    """A cell as text without surrounding spaces; the number 1.0 is ``"1"``."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        value = int(value)
+    return str(value).strip()
+
+
+def match_key(label: str) -> str:
+    """What the spellings of one label share: an accent in either encoding, ``1`` or ``1.0``."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", label))
+
+
+def natural_order(labels: Iterable[str]) -> list[str]:
+    """Sort text with the numbers in it compared as numbers: ``n2`` before ``n10``."""
+
+    def key(label: str) -> tuple[list[str | int], str]:
+        parts = re.split(r"(\d+)", label)
+        return [int(part) if index % 2 else part for index, part in enumerate(parts)], label
+
+    return sorted(labels, key=key)
+
+
+def text_cells(values: pd.Series) -> pd.Categorical:
+    """Each cell as text, with empty cells missing. Each distinct value is converted once."""
+    codes, distinct = pd.factorize(values)
+    merged, texts = pd.factorize(np.array([as_text(v) or None for v in distinct], dtype=object))
+    return pd.Categorical.from_codes(np.append(merged, -1)[codes], texts)
+
+
+def read_labels(table: Table, column: str) -> pd.Categorical:
+    """A column of node labels, none of which may be empty."""
+    labels = text_cells(table.frame[column])
+    if labels.isna().any():
+        advice = (
+            ""
+            if table.separator
+            else " pandas.read_csv turns the label NA into a missing value: pass the path instead."
+        )
+        raise ValueError(
+            f"The node label in column {column!r} is empty on "
+            f"{table.place(int(labels.isna().argmax()))}. Fill it in, or delete the row if it is "
+            f"a note or a total.{advice}"
+        )
+    return labels
+
+
+def distinct_labels(values: Iterable[object], where: str) -> pd.Index:
+    """Labels that each name one node, in the order given."""
+    labels = pd.Index([as_text(value) for value in values], name="node")
+    repeated = labels[labels.map(match_key).duplicated()]
+    if len(repeated):
+        raise ValueError(
+            f"Duplicate node labels in {where}: {quoted(repeated.unique())}. List each node once."
+        )
+    return labels
+
+
+def collect_labels(*columns: pd.Categorical) -> pd.Index:
+    """The nodes that the columns mention, in an order that does not depend on the rows'."""
+    spellings = natural_order({label for column in columns for label in column.categories})
+    labels = list({match_key(label): label for label in reversed(spellings)}.values())[::-1]
+    if twins := lookalikes(labels):
+        warnings.warn(
+            f"The labels {quoted(twins)} are read as two nodes. If they are one, spell them "
+            "alike; if they are two, pass nodes= to confirm it.",
+            stacklevel=4,
+        )
+    return pd.Index(labels, name="node")
+
+
+def lookalikes(labels: Iterable[str]) -> tuple[str, ...]:
+    """Two labels that differ only in letter case, spacing or leading zeros, if there are any."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        twin = seen.setdefault(" ".join(match_key(label).casefold().split()).lstrip("0'"), label)
+        if twin != label:
+            return twin, label
+    return ()
+
+
+def locate(
+    values: Iterable[object], labels: pd.Index, where: str, known: str, advice: str = ""
+) -> np.ndarray:
+    """The position of each value in `labels`; `where` and `known` name the two sides."""
+    cells = values if isinstance(values, pd.Categorical) else text_cells(pd.Series(list(values)))
+    positions = labels.map(match_key).get_indexer(cells.categories.map(match_key))
+    unknown = cells.categories[positions < 0]
+    if len(unknown):
+        raise ValueError(
+            f"Unknown node labels in {where}: {quoted(unknown)}. They are not in {known}, whose "
+            f"labels are {quoted(labels, 4)}.{suggestion(unknown[0], labels)} "
+            f"{advice or 'Spell each label the same way in both.'}"
+        )
+    return np.append(positions, -1).astype(np.int32)[cells.codes]
+
+
+def align(given: pd.Index, labels: pd.Index, where: str, known: str) -> np.ndarray:
+    """The order that turns `given` into `labels`, which must name the same nodes."""
+    locate(given, labels, where, known)
+    return locate(labels, given, known, where)
+
+
+def name_pair(labels: pd.Index, source: int, target: int) -> str:
+    """A pair as messages show it."""
+    return f"({labels[source]!r}, {labels[target]!r})"

@@ -1,0 +1,74 @@
+"""Reading the pairs that a fitted model is asked to predict."""
+
+import numpy as np
+import pandas as pd
+
+from .coding import Rows
+from .columns import read_like
+from .labels import locate, name_pair, read_labels
+from .listing import Listing, pair_keys
+from .messages import quoted, suggestion
+from .sources import end_columns, read_nodes
+from .tables import TableLike, read_table
+from .variables import Variables
+
+
+def read_new_rows(
+    pairs: TableLike,
+    nodes: TableLike | None,
+    source: str,
+    target: str,
+    listing: Listing,
+    variables: Variables,
+) -> Rows:
+    """The table's pairs in its own order, with their columns typed as the network's are."""
+    labels = listing.nodes.index
+    table = read_table(pairs, "the new pairs")
+    advice = "Only nodes of the fitted network can be predicted."
+    first, second = (
+        locate(read_labels(table, column), labels, table.name, "the network", advice)
+        for column in end_columns(table, source, target)
+    )
+    excluded = np.isin(pair_keys(first, second, len(labels)), listing.impossible)
+    for rows, what in (
+        (excluded, "was marked impossible"),
+        ((first == second) & (not listing.self_pairs), "is a self pair, and those were left out"),
+    ):
+        if rows.any():
+            row = int(rows.argmax())
+            raise ValueError(
+                f"The pair {name_pair(labels, first[row], second[row])} on "
+                f"{table.place(row)} {what}, so it has no prediction. Remove that row."
+            )
+
+    needed = [*variables.dyad, *([] if variables.trials is None else [variables.trials])]
+    columns = list(table.frame.columns)
+    for name in needed:
+        if name not in columns:
+            raise ValueError(
+                f"There is no column {name!r} in {table.name}.{suggestion(name, columns)} "
+                f"The model needs {quoted(needed, 30)}."
+            )
+    needed += [name for name in variables.outcome if name in columns]
+    dyad = read_like(table, {name: listing.values[name] for name in needed}, table.place)
+    return Rows(labels, first, second, dyad, _node_columns(nodes, listing, variables))
+
+
+def _node_columns(
+    nodes: TableLike | None, listing: Listing, variables: Variables
+) -> dict[str, pd.Series]:
+    columns = listing.node_columns(variables.node)
+    if nodes is None:
+        return columns
+    table, labels = read_nodes(nodes)
+    positions = locate(labels, listing.nodes.index, table.name, "the network")
+    given = table.frame.columns[1:]
+    if unknown := [name for name in given if name not in listing.nodes]:
+        raise ValueError(
+            f"Unknown node columns in {table.name}: {quoted(unknown)}. The network's node columns "
+            f"are {quoted(listing.nodes.columns, 30)}."
+        )
+    originals = {name: listing.nodes[name] for name in given if name in columns}
+    for name, values in read_like(table, originals, table.place).items():
+        columns[name].iloc[positions] = values.to_numpy()
+    return columns

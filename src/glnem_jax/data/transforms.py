@@ -1,0 +1,83 @@
+"""The functions that a formula can call, beyond or in place of formulaic's own."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic import transforms
+from formulaic.utils.stateful_transforms import stateful_transform
+
+TRANSFORMS: dict[str, Any] = transforms.TRANSFORMS
+
+
+def node_terms(source: np.ndarray, target: np.ndarray, n_nodes: int) -> dict[str, Callable]:
+    """Functions that turn one value for each node into one value for each of these pairs."""
+
+    def one_each(values: Any) -> Any:
+        if np.shape(values) != (n_nodes,):
+            raise ValueError("a node term takes one value for each node")
+        return values
+
+    def numeric(combine: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Callable:
+        def term(values: Any) -> np.ndarray:
+            if isinstance(getattr(values, "dtype", None), pd.CategoricalDtype):
+                raise ValueError(
+                    "this node term needs numbers; for categories use match(x), or an indicator "
+                    "such as nodesum(x == 'a')"
+                )
+            numbers = np.asarray(one_each(values), dtype=float)
+            return combine(numbers[source], numbers[target])
+
+        return term
+
+    def match(values: Any) -> np.ndarray:
+        codes = pd.factorize(pd.Series(one_each(values)))[0]
+        first, second = codes[source], codes[target]
+        return np.where((first < 0) | (second < 0), np.nan, first == second)
+
+    return {
+        "nodesum": numeric(np.add),
+        "absdiff": numeric(lambda first, second: np.abs(first - second)),
+        "product": numeric(np.multiply),
+        "match": match,
+    }
+
+
+def _learning_from_finite(transform: Callable) -> Callable:
+    """Keep one missing or infinite value from spoiling a transform's mean, scale or knots."""
+
+    def wrapped(data: Any, *args: Any, _state: dict[str, Any], **kwargs: Any) -> Any:
+        values = np.asarray(data, dtype=float)
+        finite = np.isfinite(values)
+        if values.ndim == 1 and finite.any() and not finite.all():
+            if not _state:
+                transform(values[finite], *args, _state=_state, **kwargs)
+            values = np.where(finite, values, np.nan)
+        return transform(values, *args, _state=_state, **kwargs)
+
+    return stateful_transform(wrapped)
+
+
+def _categorical(data: Any, *args: Any, **kwargs: Any) -> Any:
+    """Formulaic's ``C``, with whole numbers named ``2`` and not ``2.0``."""
+    values = pd.Series(data)
+    if values.dtype == float and (values % 1 == 0).all() and (values.abs() < 2.0**63).all():
+        values = values.astype(np.int64)
+    return TRANSFORMS["C"](values, *args, **kwargs)
+
+
+def _offset(values: Any) -> np.ndarray:
+    return np.asarray(values, dtype=float)
+
+
+FUNCTIONS: dict[str, Any] = {
+    **TRANSFORMS,
+    **{
+        name: _learning_from_finite(TRANSFORMS[name])
+        for name in ("scale", "center", "standardize", "poly", "bs", "cr", "cc", "cs")
+    },
+    "C": _categorical,
+    "offset": _offset,
+    "sqrt": np.sqrt,
+}
