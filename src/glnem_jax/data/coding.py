@@ -100,13 +100,36 @@ def evaluate_terms(
         faults[name] = ~values.isin(levels).to_numpy()
         if unseen is None and (outside := faults[name] & values.notna().to_numpy()).any():
             row = int(outside.argmax())
-            unseen = unseen_level(name, values.iloc[row], rows.name(positions[row]), levels)
+            unseen = unseen_level(name, values.iloc[row], rows.name(int(positions[row])), levels)
     gaps = {}
     for name, fault in faults.items():
         if fault.any():
             gaps[name] = np.zeros(len(mask), dtype=bool)
             gaps[name][positions[fault]] = True
     return Evaluation(matrix.model_spec, columns, gaps, unseen)
+
+
+def require_rowwise(
+    parsed: ParsedFormula, variables: Variables, rows: Rows, used: np.ndarray, fitted: Evaluation
+) -> None:
+    """Refuse a term such as ``I(x - x.mean())``, which would mean something else on other rows.
+
+    The test is whether the first pair and the last, each alone, get the values they had before.
+    """
+    advice = (
+        "so unobserved and new pairs cannot be coded alike. Use center(), scale() or fixed "
+        "numbers, or compute it as a column of the table."
+    )
+    for end in (0, -1):
+        alone = np.zeros_like(used)
+        alone[np.flatnonzero(used)[end]] = True
+        try:
+            again = evaluate_terms(parsed, variables, rows, alone, fitted.spec).columns.iloc[0]
+        except ValueError as error:
+            raise ValueError(f"A term fails on a single pair, {advice} {error}") from error
+        for name, column in fitted.columns.items():
+            if not abs(again[name] - column.iloc[end]) <= 1e-6 * column.abs().max():
+                raise ValueError(f"The term {name!r} depends on the other rows, {advice}")
 
 
 def factor_levels(spec: ModelSpec) -> dict[str, list[Any]]:
@@ -138,7 +161,7 @@ def evaluate_outcome(
             )
 
     def place(row: int) -> str:
-        return rows.name(np.flatnonzero(known)[row])
+        return rows.name(int(np.flatnonzero(known)[row]))
 
     levels = None
     if isinstance(values.dtype, pd.CategoricalDtype):
@@ -171,5 +194,5 @@ def _evaluating(what: str) -> Iterator[None]:
         warnings.filterwarnings("ignore", "Constructing a Categorical with a dtype and values")
         try:
             yield
-        except (FormulaicError, ArithmeticError, NameError, TypeError, ValueError) as error:
+        except (FormulaicError, AttributeError, NameError, TypeError, ValueError) as error:
             raise ValueError(f"The formula's {what} cannot be evaluated. {error}") from error

@@ -4,6 +4,7 @@ A column that is only partly numeric stays text, so that a column of notes never
 It is refused when a formula uses it (`refuse_spoiled_numbers`).
 """
 
+import re
 from collections.abc import Callable, Collection
 
 import numpy as np
@@ -17,11 +18,12 @@ from .tables import Table
 MISSING_WORDS = ("na", "n/a", "#n/a", "nan", "null", "<na>")
 _NUMBER = r"[-+]?(?:(?:[0-9]+[{0}]?[0-9]*|[{0}][0-9]+)(?:e[-+]?[0-9]+)?|inf|infinity)"
 _THOUSANDS = r"[-+]?[1-9][0-9]{{0,2}}[{0}][0-9]{{3}}"
+_LOOKS_NUMERIC = re.compile(r"\W*[0-9]|[A-Z]{3} [0-9]|(?i:true|false)$")
 
 
-def read_columns(table: Table, skip: Collection[str]) -> pd.DataFrame:
-    """Every column not in `skip` as bool, int64, float64, text or categorical."""
-    frame = table.frame.drop(columns=["", *skip], errors="ignore").reset_index(drop=True)
+def read_columns(table: Table) -> pd.DataFrame:
+    """Every named column as bool, int64, float64, text or categorical."""
+    frame = table.frame.drop(columns="", errors="ignore").reset_index(drop=True)
     texts = {name: text_cells(frame[name]) for name in frame if not _is_typed(frame[name])}
     words = {
         name: pd.Series(cells.categories, dtype="string[pyarrow]")
@@ -50,7 +52,7 @@ def read_columns(table: Table, skip: Collection[str]) -> pd.DataFrame:
 
 def take_or(values: np.ndarray, positions: np.ndarray, fill: float) -> np.ndarray:
     """``values[positions]``, with `fill` where the position is -1."""
-    return np.append(values, fill)[positions]
+    return np.append(values, [fill])[positions]
 
 
 def _is_typed(column: pd.Series) -> bool:
@@ -118,7 +120,7 @@ def first_non_number(column: pd.Series) -> int:
     words = column.astype("string[pyarrow]").str.lower()
     present = words.notna() & ~words.isin(MISSING_WORDS)
     suspects = (
-        ~words.str.fullmatch(_NUMBER.format(".,")),
+        ~words.str.fullmatch(_NUMBER.format(".,") + "|true|false"),
         words.str.fullmatch(_THOUSANDS.format(".,") + "|0[0-9]+"),
         words.str.contains(",", regex=False),
         present,
@@ -143,8 +145,7 @@ def refuse_spoiled_numbers(column: pd.Series, place: Callable[[int], str]) -> No
     """Stop a text column that looks numeric, wholly or partly, from becoming a factor."""
     if _is_typed(column):
         return
-    distinct = pd.Series(column.dropna().unique(), dtype="string[pyarrow]")
-    if distinct.str.match(r"\W*[0-9]|[A-Z]{3} [0-9]").any():
+    if any(map(_LOOKS_NUMERIC.match, column.dropna().unique())):
         raise ValueError(
             f"{not_a_number(column, place)} If the column holds categories, write C({column.name})."
         )
@@ -154,7 +155,7 @@ def read_like(
     table: Table, originals: dict[str, pd.Series], place: Callable[[int], str]
 ) -> dict[str, pd.Series]:
     """Read new data's columns as the numbers or the categories that their originals are."""
-    typed = read_columns(table, skip=set(table.frame.columns) - set(originals))
+    typed = read_columns(table.without(set(table.frame.columns) - set(originals)))
     columns = {}
     for name, original in originals.items():
         if is_numeric_dtype(original):

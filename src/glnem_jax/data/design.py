@@ -10,7 +10,14 @@ from formulaic import ModelSpec
 from pandas.api.types import is_numeric_dtype
 
 from . import rank
-from .coding import Evaluation, Rows, evaluate_outcome, evaluate_terms, factor_levels
+from .coding import (
+    Evaluation,
+    Rows,
+    evaluate_outcome,
+    evaluate_terms,
+    factor_levels,
+    require_rowwise,
+)
 from .columns import for_formula, not_a_number, take_or
 from .formula import NODE_TERMS, ParsedFormula, parse_formula
 from .labels import name_pair
@@ -246,9 +253,10 @@ def _learn_coding(
     while (used := observed & ~_any(gaps, len(observed))).any():
         fitted = evaluate_terms(parsed, variables, rows, used)
         gaps = _merged(gaps, fitted.gaps)
-        if missing == "error":
+        if missing == "error" and (observed & ~_any(gaps, len(observed))).any():
             _refuse_gaps(gaps, observed, rows)
         if not fitted.gaps:
+            require_rowwise(parsed, variables, rows, used, fitted)
             return used, fitted, gaps
     raise ValueError(
         f"No observed pair has all its covariates: {_describe_gaps(gaps, observed, rows)}. Correct "

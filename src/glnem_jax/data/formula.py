@@ -1,4 +1,4 @@
-"""Parsing a formula and finding what it refers to, without evaluating any of it."""
+"""Parsing a formula, finding what it refers to, and deciding whether it is safe to evaluate."""
 
 import ast
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from formulaic import Formula, SimpleFormula
 from formulaic.errors import FormulaicError
-from formulaic.parser.types import Factor, Term
+from formulaic.parser.algos.sanitize_tokens import sanitize_tokens
+from formulaic.parser.algos.tokenize import tokenize
+from formulaic.parser.types import Factor, Term, Token
 from formulaic.utils.code import sanitize_variable_names
 
 NODE_TERMS = ("nodesum", "absdiff", "match", "product")
@@ -119,11 +121,14 @@ def is_plain_formula(formula: str) -> bool:
     False
     """
     try:
-        parsed = parse_formula(formula)
-    except (ValueError, TypeError, NotImplementedError, RecursionError):
+        # Tokens are checked first, because formulaic's parser evaluates parts of the left side.
+        for token in sanitize_tokens(tokenize(formula)):
+            if token.kind is Token.Kind.PYTHON and not _is_plain(_tree(token.to_factor())):
+                return False
+        parse_formula(formula)
+    except (FormulaicError, SyntaxError, ValueError, TypeError, LookupError, RuntimeError):
         return False
-    factors = [parsed.outcome, *(factor for term in parsed.terms for factor in term.factors)]
-    return all(_is_plain(_tree(factor)) for factor in factors)
+    return True
 
 
 def _tree(factor: Factor) -> ast.AST:

@@ -13,15 +13,15 @@ from .tables import Table
 
 
 def as_text(value: object) -> str:
-    """A cell as text without surrounding spaces; the number 1.0 is ``"1"``."""
+    """A cell as text without surrounding spaces, accents composed; the number 1.0 is ``"1"``."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         value = int(value)
-    return str(value).strip()
+    return unicodedata.normalize("NFC", str(value).strip())
 
 
 def match_key(label: str) -> str:
-    """What the spellings of one label share: an accent in either encoding, ``1`` or ``1.0``."""
-    return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", label))
+    """A label as it is matched: ``1.0``, as pandas writes a column with gaps, is ``1``."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", label)
 
 
 def natural_order(labels: Iterable[str]) -> list[str]:
@@ -36,9 +36,12 @@ def natural_order(labels: Iterable[str]) -> list[str]:
 
 def text_cells(values: pd.Series) -> pd.Categorical:
     """Each cell as text, with empty cells missing. Each distinct value is converted once."""
-    codes, distinct = pd.factorize(values)
+    try:
+        codes, distinct = pd.factorize(values)
+    except TypeError:  # cells that are lists or the like
+        codes, distinct = pd.factorize(values.map(str, na_action="ignore"))
     merged, texts = pd.factorize(np.array([as_text(v) or None for v in distinct], dtype=object))
-    return pd.Categorical.from_codes(np.append(merged, -1)[codes], texts)
+    return pd.Categorical.from_codes(np.append(merged, [-1])[codes], texts)
 
 
 def read_labels(table: Table, column: str) -> pd.Categorical:
@@ -79,14 +82,24 @@ def collect_labels(*columns: pd.Categorical) -> pd.Index:
             "alike; if they are two, pass nodes= to confirm it.",
             stacklevel=4,
         )
+    strays = [label for label in labels if not label.lstrip("-").replace(".", "").isdigit()]
+    if strays and not twins and len(strays) <= min(2, len(labels) / 4):
+        warnings.warn(
+            f"The node labels are numbers, except {quoted(strays)}. If that is a note or a missing "
+            "value, delete those rows; if it is a node, pass nodes= to confirm it.",
+            stacklevel=4,
+        )
     return pd.Index(labels, name="node")
 
 
 def lookalikes(labels: Iterable[str]) -> tuple[str, ...]:
-    """Two labels that differ only in letter case, spacing or leading zeros, if there are any."""
+    """Two labels that differ only in case, spacing, a full stop or how a number is written."""
     seen: dict[str, str] = {}
     for label in labels:
-        twin = seen.setdefault(" ".join(match_key(label).casefold().split()).lstrip("0'"), label)
+        folded = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+        if re.fullmatch(r"[0-9](\.[0-9]+)?e\+[0-9]+", folded):  # R writes 100000 as 1e+05
+            folded = as_text(float(folded))
+        twin = seen.setdefault(folded.lstrip("0'").rstrip("."), label)
         if twin != label:
             return twin, label
     return ()
@@ -105,7 +118,7 @@ def locate(
             f"labels are {quoted(labels, 4)}.{suggestion(unknown[0], labels)} "
             f"{advice or 'Spell each label the same way in both.'}"
         )
-    return np.append(positions, -1).astype(np.int32)[cells.codes]
+    return np.append(positions, [-1]).astype(np.int32)[cells.codes]
 
 
 def align(given: pd.Index, labels: pd.Index, where: str, known: str) -> np.ndarray:

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from .columns import for_formula
+from .columns import for_formula, read_columns
 from .labels import name_pair
 from .messages import LOOKS_DIRECTED, counted
+from .tables import Table
 
 Unlisted = Literal["zero", "unobserved"]
 
@@ -118,7 +119,7 @@ def make_listing(
     nodes: pd.DataFrame,
     source: np.ndarray,
     target: np.ndarray,
-    values: pd.DataFrame,
+    table: Table,
     *,
     unlisted: Unlisted,
     impossible: np.ndarray,
@@ -133,9 +134,16 @@ def make_listing(
     wanted = (source != target) | self_pairs
     rows = np.flatnonzero(wanted & ~np.isin(keys, impossible))
     rows = rows[np.argsort(keys[rows], kind="stable")]
-    repeats = np.flatnonzero(np.diff(keys[rows]) == 0)
-    first, second = rows[repeats], rows[repeats + 1]
-    for name in values if len(repeats) else ():
+    n_self_left_out = len(np.unique(keys[~wanted]))
+    keys, source, target = keys[rows], source[rows], target[rows]
+    # Typed only now, so that a dash on the diagonal does not turn a column into text.
+    values = read_columns(table.select(rows))
+    # The edge indicator is not added where it could be mistaken for a column of the user's.
+    if unlisted == "zero" and not {"y", "Y"} & set(values.columns):
+        values["y"] = 1
+    first = np.flatnonzero(np.diff(keys) == 0)
+    second = first + 1
+    for name in values if len(first) else ():
         column = values[name]
         cells = column.to_numpy(float) if is_numeric_dtype(column) else pd.factorize(column)[0]
         if (differs := ~agree(cells[first], cells[second])).any():
@@ -153,7 +161,7 @@ def make_listing(
                     "each pair into one row, by their sum, mean or maximum."
                 )
             )
-    rows = np.delete(rows, repeats + 1)
+    rows = np.delete(np.arange(len(keys)), second)
     return Listing(
         nodes=nodes,
         keys=keys[rows],
@@ -162,6 +170,6 @@ def make_listing(
         impossible=np.unique(impossible[(impossible // n != impossible % n) | self_pairs]),
         self_pairs=bool(self_pairs),
         confirmed=bool(confirmed),
-        n_self_left_out=len(np.unique(keys[~wanted])),
-        n_repeats=len(repeats),
+        n_self_left_out=n_self_left_out,
+        n_repeats=len(second),
     )

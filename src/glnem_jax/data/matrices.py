@@ -11,7 +11,7 @@ from .labels import align, distinct_labels, name_pair
 from .listing import Listing, agree, make_listing
 from .messages import LOOKS_DIRECTED
 from .sources import impossible_keys, node_frame
-from .tables import TableLike
+from .tables import Table, TableLike
 
 
 def from_matrices(
@@ -54,7 +54,7 @@ def from_matrices(
         frame,
         source,
         target,
-        pd.DataFrame({name: _entries(m, source, target) for name, m in matrices.items()}),
+        Table(pd.DataFrame({k: _entries(m, source, target) for k, m in matrices.items()}), where),
         unlisted="zero",
         impossible=impossible_keys(impossible, index),
         self_pairs=self_pairs,

@@ -28,12 +28,13 @@ def require_full_rank(
     triangle = np.zeros((len(terms), len(terms)))
     for start in range(0, len(used), _BLOCK):
         block = covariates[start : start + _BLOCK][used[start : start + _BLOCK]]
-        triangle = np.linalg.qr(np.vstack([triangle, (block - centre) / scale]), mode="r")
+        stacked = np.vstack([triangle, (block - centre) / scale])
+        triangle = np.asarray(np.linalg.qr(stacked, mode="r"))
     triangle /= np.linalg.norm(triangle, axis=0)
     for j in range(1, len(terms)):
         weights = np.abs(np.linalg.solve(triangle[:j, :j], triangle[:j, j]))
         if abs(triangle[j, j]) < _TOLERANCE + noise[j] + weights @ noise[:j]:
-            others = [terms[i] for i in np.flatnonzero(weights > 1e-5 * weights.max())]
+            others = [terms[i] for i in np.flatnonzero(weights > 1e-5 * weights.max()).tolist()]
             raise ValueError(
                 f"The terms are collinear on the {used.sum():,} pairs used: {terms[j]!r} is a "
                 f"linear function of {quoted(others, 20)}. Remove one of them from the formula."

@@ -1,6 +1,7 @@
 """From pair tables, node tables and graphs to a `Listing`."""
 
 import os
+import warnings
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,16 @@ from .listing import Listing, Unlisted, make_listing, pair_keys
 from .messages import LOOKS_DIRECTED
 from .tables import Table, TableLike, read_table
 
+_TOTALS = ("total", "totals", "grand total", "sum")
+
 
 def read_nodes(nodes: TableLike) -> tuple[Table, pd.Index]:
     """A node table, and the labels in its first column."""
     table = read_table(nodes, "the node table")
     first, *others = table.frame.columns
-    labels = distinct_labels(read_labels(table, first), f"the first column of {table.name}")
+    labels = distinct_labels(
+        read_labels(table, first), f"the first column of {table.name}, which must hold the labels"
+    )
     numbering = list(labels) in (
         [str(start + row) for row in range(len(labels))] for start in (0, 1)
     )
@@ -34,7 +39,7 @@ def read_nodes(nodes: TableLike) -> tuple[Table, pd.Index]:
 def node_frame(nodes: TableLike) -> pd.DataFrame:
     """A node table's covariates, indexed by label."""
     table, labels = read_nodes(nodes)
-    return read_columns(table, skip=table.frame.columns[:1]).set_axis(labels)
+    return read_columns(table.without(table.frame.columns[:1])).set_axis(labels)
 
 
 def end_columns(table: Table, source: str, target: str) -> list[str]:
@@ -83,12 +88,18 @@ def from_table(
     frame = pd.DataFrame(index=collect_labels(*ends)) if nodes is None else node_frame(nodes)
     advice = "The node table needs a header row, then every node, labelled in its first column."
     first, second = (locate(end, frame.index, table.name, "the node table", advice) for end in ends)
-    values = read_columns(table, skip=columns)
+    last = len(frame) - 1
+    if last > 0 and frame.index[last].casefold() in _TOTALS and last not in np.r_[first, second]:
+        warnings.warn(
+            f"The node table's last row, {frame.index[last]!r}, is read as a node with no listed "
+            "pairs. If it is a total, delete it; if it is a node, move it up.",
+            stacklevel=3,
+        )
     return make_listing(
         frame,
         first,
         second,
-        _with_indicator(values) if unlisted == "zero" else values,
+        table.without(columns),
         unlisted=unlisted,
         impossible=impossible_keys(impossible, frame.index, source, target),
         self_pairs=self_pairs,
@@ -114,25 +125,20 @@ def from_graph(graph: Any, *, impossible: Any, self_pairs: bool) -> Listing:
     labels = distinct_labels(graph, "the graph")
     position = {node: index for index, node in enumerate(graph)}
     return make_listing(
-        _attributes([data for _, data in graph.nodes(data=True)]).set_axis(labels),
+        read_columns(_attributes([data for _, data in graph.nodes(data=True)])).set_axis(labels),
         np.array([position[u] for u, _, _ in edges], dtype=int),
         np.array([position[v] for _, v, _ in edges], dtype=int),
-        _with_indicator(_attributes([data for _, _, data in edges])),
+        _attributes([data for _, _, data in edges]),
         unlisted="zero",
         impossible=impossible_keys(impossible, labels),
         self_pairs=self_pairs,
     )
 
 
-def _attributes(records: list[dict[Any, Any]]) -> pd.DataFrame:
+def _attributes(records: list[dict[Any, Any]]) -> Table:
     # Positions and other containers cannot be cells; they are kept as their text.
     cells = [
         {str(name): v if pd.api.types.is_scalar(v) else str(v) for name, v in record.items()}
         for record in records
     ]
-    return read_columns(Table(pd.DataFrame(cells, index=range(len(cells))), "the graph"), skip=())
-
-
-def _with_indicator(values: pd.DataFrame) -> pd.DataFrame:
-    """Add ``y`` = 1, unless it could be mistaken for a column of the user's."""
-    return values if {"y", "Y"} & set(values.columns) else values.assign(y=1)
+    return Table(pd.DataFrame(cells, index=range(len(cells))), "the graph")

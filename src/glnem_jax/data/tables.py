@@ -4,12 +4,14 @@ import csv
 import itertools
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+import unicodedata
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TextIO, TypeAlias
 
 import narwhals as nw
+import numpy as np
 import pandas as pd
 
 from .messages import counted, quoted, suggestion
@@ -36,6 +38,14 @@ class Table:
     def place(self, row: int) -> str:
         """Where the user will find the row at this position."""
         return f"{'line' if self.separator else 'row'} {self.frame.index[row]} of {self.name}"
+
+    def select(self, rows: np.ndarray) -> "Table":
+        """The rows at these positions."""
+        return replace(self, frame=self.frame.iloc[rows])
+
+    def without(self, columns: Iterable[str]) -> "Table":
+        """The other columns."""
+        return replace(self, frame=self.frame.drop(columns=list(columns)))
 
     def find(self, name: str, advice: str) -> str:
         """The column called `name`, in whatever letter case."""
@@ -75,6 +85,10 @@ def read_table(table: TableLike, role: str) -> Table:
                 f"Expected a path or a data frame for {role}, but got {type(table).__name__}."
             )
         frame = _from_pandas(native.to_pandas())
+        # Polars lists unordered levels as it meets them, which would let rows pick the reference.
+        for name, dtype in frame.dtypes.items():
+            if isinstance(dtype, pd.CategoricalDtype) and not dtype.ordered:
+                frame[name] = frame[name].cat.reorder_categories(dtype.categories.sort_values())
     return Table(_with_clean_names(frame, role), role, separator)
 
 
@@ -90,8 +104,11 @@ def _from_pandas(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _with_clean_names(frame: pd.DataFrame, role: str) -> pd.DataFrame:
     # "Unnamed: 0" is what pandas.read_csv makes of an empty header cell.
-    names = [re.sub(r"^Unnamed: \d+$", "", str(name).strip()) for name in frame.columns]
-    keep = []
+    names = [
+        re.sub(r"^Unnamed: \d+$", "", unicodedata.normalize("NFC", str(name).strip()))
+        for name in frame.columns
+    ]
+    keep: list[int] = []
     for position, name in enumerate(names):
         if not name:
             cells = frame.iloc[:, position].dropna()

@@ -50,8 +50,8 @@ def _learning_from_finite(transform: Callable) -> Callable:
     def wrapped(data: Any, *args: Any, _state: dict[str, Any], **kwargs: Any) -> Any:
         values = np.asarray(data, dtype=float)
         finite = np.isfinite(values)
-        if values.ndim == 1 and finite.any() and not finite.all():
-            if not _state:
+        if values.ndim == 1 and not finite.all():
+            if finite.any() and not _state:
                 transform(values[finite], *args, _state=_state, **kwargs)
             values = np.where(finite, values, np.nan)
         return transform(values, *args, _state=_state, **kwargs)
@@ -68,6 +68,8 @@ def _categorical(data: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _offset(values: Any) -> np.ndarray:
+    if np.ndim(values) != 1:
+        raise ValueError("an offset takes one number for each pair")
     return np.asarray(values, dtype=float)
 
 
