@@ -1,0 +1,154 @@
+"""Example networks.
+
+The trees, banana and protein networks belong to others and are not shipped with this package.
+Their source files are downloaded on first use from a fixed commit of the ``glnem`` repository
+(https://github.com/joshloyal/glnem, MIT licence; the collectors may have terms of their own) and
+checked against their SHA-256 hashes. They are kept in the user's cache folder, or in the folder
+that the environment variable ``GLNEM_DATA`` names, as ``<set>/source/<file>``.
+"""
+
+import os
+from pathlib import Path
+
+import joblib
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pooch
+from scipy.sparse.csgraph import connected_components
+
+from .data import Network
+
+__all__ = ["load_banana", "load_les_miserables", "load_protein", "load_trees"]
+
+_URL = (
+    "https://raw.githubusercontent.com/joshloyal/glnem/"
+    "f591207ebcd196a1b50ef5ade958b7e30e25dc09/glnem/datasets/raw_data/"
+)
+_UPSTREAM_FOLDERS = {"banana": "BACI_HS17_V202301/", "trees": "tree_parasite/", "protein": ""}
+_SHA256 = {
+    "banana.npy": "46cb5dff1b676117173e0352ba9a554f14a1409f78c2bbb53515cafad216e504",
+    "banana_diag.npy": "7c8a328fa4b4cfda8f2211cc42b12228c7f56fe6be4069511990d14a233f54a2",
+    "countries_banana.csv": "0e81d9d152c8c18c46aeb555afd0e71a2a2278bc23e02e1e1c3d3fb8e3f2ef72",
+    "tree_adj.npy": "d96368c74cdbe07a46966daf5b11bc050f82f4aa9357891b653f32ae848ef607",
+    "taxonomic_distance.csv": "d1aecd6efd54b0d72ca535f0db42e70d50a944a73682fbee35f045b3a07ab35a",
+    "geographic_distance.csv": "b7d7405be70c64fb8ba84bdc7a2965452a20bd9120629e5678c43ece316cebe4",
+    "genetic_distances_ordered.csv": (
+        "b283558d57ea7c92a147e6ae8a566651b6e37fb749664e8531fad82eb3e854c9"
+    ),
+    "ecoli.dat": "23274c2146bfd9417e94448ae05794cec63656cf6fa4fbbff0e9ba480f3d1988",
+}
+
+
+def load_trees() -> Network:
+    """Fungal parasites shared by 51 tree species: counts on 1,275 pairs, 46% of them zero.
+
+    The outcome is ``shared_parasites``. The covariates are three distances between species:
+    ``taxonomic``, ``geographic`` and ``log_genetic``.
+
+    Notes
+    -----
+    Collected by Vacher, Piou and Desprez-Loustau (2008), PLoS ONE 3(3):e1740.
+
+    The 21 pairs of oaks (``QUER...``) have a genetic distance of 39941, where no other pair is
+    above 650. It is very likely a date that a spreadsheet turned into a number. It is left as
+    published (``log_genetic`` 10.595), and has great leverage on that coefficient.
+    """
+    taxonomic = pd.read_csv(_fetch("trees", "taxonomic_distance.csv"), sep=";")
+    geographic = pd.read_csv(_fetch("trees", "geographic_distance.csv"), sep=";")
+    genetic = pd.read_csv(_fetch("trees", "genetic_distances_ordered.csv"), index_col=0)
+    dyads = _upper_triangles(
+        taxonomic.index.to_numpy(),
+        shared_parasites=np.loadtxt(_fetch("trees", "tree_adj.npy")).astype(int),
+        taxonomic=taxonomic.to_numpy(),
+        geographic=geographic.to_numpy(),
+        log_genetic=genetic.to_numpy(),
+    )
+    dyads["log_genetic"] = np.log(dyads["log_genetic"])
+    return Network.from_dyads(dyads, nodes=pd.DataFrame({"node": taxonomic.index}))
+
+
+def load_banana(unrounded: bool = False) -> Network:
+    """Banana trade in 2018 among the 75 countries that traded most, in thousands of US dollars.
+
+    The outcome is ``trade``. The dyad covariates are ``log_distance``, ``log_gdp_sum``,
+    ``common_language``, ``border`` and ``trade_agreement``; the node covariate is ``log_gdp``.
+
+    Parameters
+    ----------
+    unrounded : bool
+        False gives the values of the published analysis. True gives them before they were cut to
+        whole numbers, with unknown covariates missing, which calls for ``missing="drop"``.
+
+    Notes
+    -----
+    From CEPII's BACI database, HS17, version 202301 (Gaulier and Zignago 2010, CEPII working
+    paper 2010-23), as prepared by Loyal and Chen (2023), arXiv:2309.11654.
+
+    Use it to compare methods, and not to draw conclusions about trade:
+
+    - The published values are truncated to integers, logarithms included. ``log_distance`` has
+      only seven values, and 70% of pairs are zero, against 63% before truncation.
+    - No covariate is known for the 219 pairs with DEU, VNM or PAK. The published values put 0
+      there (and only the partner's share of ``log_gdp_sum``), so Germany borders on no country.
+    - Some large flows, such as those from Guatemala and Costa Rica to the USA, are nearly absent.
+      Each pair seems to hold only one direction of trade; this has not been checked against BACI.
+    """
+    # These two are pickles, which is acceptable only because _fetch has verified every byte.
+    published = joblib.load(_fetch("banana", "banana.npy"))
+    exact = joblib.load(_fetch("banana", "banana_diag.npy"))
+    countries = np.loadtxt(_fetch("banana", "countries_banana.csv"), dtype=str, skiprows=1)
+    top = np.argsort(-published[0].sum(axis=1), kind="stable")[:75]
+    exact = np.where(exact == -1, np.nan, exact)
+    names = ("trade", "log_distance", "log_gdp_sum", "common_language", "border", "trade_agreement")
+    matrices = (exact if unrounded else published)[:, top][:, :, top]
+    nodes = pd.DataFrame({"node": countries[top], "log_gdp": exact[2].diagonal()[top] / 2})
+    dyads = _upper_triangles(countries[top], **dict(zip(names, matrices, strict=True)))
+    return Network.from_dyads(dyads, nodes=nodes)
+
+
+def load_protein() -> Network:
+    """Interactions among 230 proteins of *E. coli*: 695 edges, with the outcome ``interaction``.
+
+    Notes
+    -----
+    Collected by Butland et al. (2005), Nature 433:531-537. This is the largest connected component
+    of their 270 proteins. The source has no names, so ``p001`` stands for its first row.
+    """
+    adjacency = np.loadtxt(_fetch("protein", "ecoli.dat"), dtype=int)
+    _, component = connected_components(adjacency, directed=False)
+    keep = np.flatnonzero(component == np.bincount(component).argmax())
+    labels = np.array([f"p{row + 1:03}" for row in keep])
+    dyads = _upper_triangles(labels, interaction=adjacency[np.ix_(keep, keep)])
+    return Network.from_edges(dyads[dyads["interaction"] > 0], nodes=pd.DataFrame({"node": labels}))
+
+
+def load_les_miserables() -> Network:
+    """Co-appearances of 77 characters in *Les Misérables*: 254 edges, with the count ``weight``.
+
+    Notes
+    -----
+    Compiled by Knuth (1993), *The Stanford GraphBase*. NetworkX ships it, so nothing is downloaded.
+    """
+    return Network.from_networkx(nx.les_miserables_graph())
+
+
+def _upper_triangles(labels: np.ndarray, **matrices: np.ndarray) -> pd.DataFrame:
+    rows, columns = np.triu_indices(len(labels), k=1)
+    values = {name: matrix[rows, columns] for name, matrix in matrices.items()}
+    return pd.DataFrame({"source": labels[rows], "target": labels[columns], **values})
+
+
+def _fetch(dataset: str, name: str) -> str:
+    """The path of a source file whose hash is right, downloading it if need be."""
+    cache = Path(os.environ.get("GLNEM_DATA") or pooch.os_cache("glnem_jax")).expanduser()
+    folder = cache / dataset / "source"
+    url = _URL + _UPSTREAM_FOLDERS[dataset] + name
+    try:
+        return pooch.retrieve(url, f"sha256:{_SHA256[name]}", fname=name, path=folder)
+    except OSError as error:
+        raise OSError(
+            f"{folder / name} is missing or altered, and could not be downloaded. Save {url} "
+            "there, or set GLNEM_DATA to a folder that has it. load_les_miserables() needs no "
+            "download."
+        ) from error
