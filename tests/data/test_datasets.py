@@ -1,0 +1,48 @@
+import pandas as pd
+import pytest
+import requests
+from pandas.testing import assert_frame_equal
+
+from glnem_jax import datasets
+from glnem_jax.data import build_design
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    def refuse(*args, **kwargs):
+        raise requests.ConnectionError
+
+    monkeypatch.setattr(requests, "get", refuse)
+
+
+@pytest.mark.parametrize(
+    ("load", "tidy"),
+    [
+        (datasets.load_trees, "trees/dyads.csv"),
+        (datasets.load_banana, "banana/dyads.csv"),
+        (lambda: datasets.load_banana(unrounded=True), "banana/dyads_unrounded.csv"),
+        (datasets.load_protein, "protein/dyads.csv"),
+    ],
+)
+def test_loaders_match_the_tidy_tables(load, tidy, real_data, monkeypatch):
+    monkeypatch.setenv("GLNEM_DATA", str(real_data))
+    network = load()
+    dyads = pd.read_csv(real_data / tidy)
+    nodes = pd.read_csv((real_data / tidy).with_name("nodes.csv"))
+    assert_frame_equal(network.dyads[dyads.columns], dyads, check_dtype=False, rtol=1e-12)
+    assert_frame_equal(network.nodes.reset_index(), nodes, rtol=1e-12)
+
+
+def test_altered_pickle_is_not_loaded(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLNEM_DATA", str(tmp_path))
+    monkeypatch.setattr(datasets.joblib, "load", pytest.fail)
+    (tmp_path / "banana/source").mkdir(parents=True)
+    (tmp_path / "banana/source/banana.npy").write_text("altered")
+    with pytest.raises(OSError, match=r"missing or altered.*GLNEM_DATA"):
+        datasets.load_banana()
+
+
+def test_les_miserables():
+    network = datasets.load_les_miserables()
+    outcome = build_design("weight ~ 1", network).pairs.outcome
+    assert (network.n_nodes, (outcome > 0).sum(), outcome.sum()) == (77, 254, 820)
