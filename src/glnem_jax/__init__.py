@@ -1,0 +1,15 @@
+"""Bayesian regression for network data, with the latent dimension inferred."""
+
+from importlib.metadata import version
+
+from glnem_jax import core, datasets
+from glnem_jax.data import Network
+from glnem_jax.fitting import fit
+from glnem_jax.inference.settings import Sampler
+from glnem_jax.model import families, links
+from glnem_jax.model.specification import Prior
+from glnem_jax.results.fit import Fit
+
+__version__ = version("glnem-jax")
+
+__all__ = ["Fit", "Network", "Prior", "Sampler", "core", "datasets", "families", "fit", "links"]

@@ -1,0 +1,66 @@
+"""Lifting the barriers between dimensions.
+
+To go from K to K - 1, the weakest eigenvalue must shrink to zero, often through values of very
+low probability. So the kernels target the posterior times exp(V), where the lift V >= 0 is a
+table over K and that eigenvalue, and an iteration is kept as a draw with probability exp(-V).
+The kept draws are an exact, unweighted chain for any V; warm-up only chooses a useful one.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from glnem_jax.inference.state import Tuning, tents
+
+KNOTS = 41
+_KNOTS_PER_THRESHOLD = 4
+_HIGHEST = 12.0
+_STEEPEST = 1.5  # Per knot. Sharper kinks in V would spoil the integrator.
+BUDGET = (0.3, 1.0, 30.0)
+
+
+def place(eigenvalues: Array, threshold: Array) -> tuple[Array, Array]:
+    """Return a state's row in the table, and its weight on each knot of that row."""
+    position = eigenvalues * (_KNOTS_PER_THRESHOLD / threshold)
+    active = eigenvalues != 0
+    size = jnp.where(active, jnp.abs(position), 1e30)
+    # A soft minimum, as V would otherwise jump when eigenvalues of opposite sign change rank.
+    share = jnp.exp(3 * (jax.lax.stop_gradient(size.min()) - size))
+    return active.sum(), (share[:, None] * tents(position, KNOTS)).sum(0) / share.sum()
+
+
+def lift_at(eigenvalues: Array, tuning: Tuning) -> Array:
+    """Return V."""
+    dimension, knots = place(eigenvalues, tuning.metric.threshold)
+    return jnp.sum(tuning.lift[dimension] * knots)
+
+
+def design_lift(histogram: Array, exploring: Array) -> Array:
+    """Return a table of V from an estimate of the posterior mass in each of its cells.
+
+    While `exploring`, V flattens every likely dimension and the one above it, to find basins
+    that the chain has not seen. Otherwise it lifts only the paths between the basins found.
+    """
+    knot = jnp.arange(KNOTS) - KNOTS // 2
+    distance = jnp.abs(knot[:, None] - knot)
+    row = jnp.arange(len(histogram))
+    mass = (histogram / (histogram.sum() + 1e-30)) @ (jnp.maximum(2 - distance, 0) / 4)
+    total = mass.sum(1, keepdims=True)
+    previous = (row[:, None] == row + 1) @ total
+    below, above = (row[:, None] > row) @ total, (row[:, None] < row) @ total
+
+    # For a diffusion, the variance of E[K] per iteration is least when a cell is visited in
+    # proportion to the product of the masses on its two sides.
+    is_outward = (knot[:, None] * knot >= 0) & (jnp.abs(knot[:, None]) >= jnp.abs(knot))
+    beyond = (mass @ is_outward) * (1 + above / (total + 1e-20))
+    traffic = beyond * below / (beyond + below + 1e-20)
+    resistance = jnp.sum(jnp.square(traffic) / (mass + 1e-7)) / (
+        traffic[:, KNOTS // 2].sum() + 1e-3
+    )
+    budget = BUDGET[0] + BUDGET[1] * resistance / (resistance + BUDGET[2])
+    paths = budget * traffic / (traffic.sum() + 0.01)
+
+    level = jnp.where(exploring, 0.1 * jnp.maximum(total, previous), paths)
+    lift = jnp.clip(jnp.log((level + 1e-20) / (mass + 1e-19)), 0, _HIGHEST)
+    lift = (lift[:, :, None] + _STEEPEST * distance).min(1)
+    return jnp.where(row[:, None] > 0, lift, 0)

@@ -1,0 +1,77 @@
+"""The discrete block: Metropolised Gibbs updates of the indicators Z."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from glnem_jax.inference import crossing
+from glnem_jax.inference.noise import Normal, Uniform
+from glnem_jax.inference.state import State, Tuning, choose
+from glnem_jax.model.posterior import Posterior
+
+
+class GibbsNoise(NamedTuple):
+    vectors: Any
+    eigenvalues: Any
+    turn: Any
+    screen: Any
+    accept: Any
+
+
+def gibbs_noise(posterior: Posterior) -> GibbsNoise:
+    """Describe the noise that `gibbs_step` takes."""
+    slots = posterior.slots
+    return GibbsNoise(Normal((slots, posterior.nodes)), *[Uniform((slots,))] * 4)
+
+
+def gibbs_step(noise: GibbsNoise, state: State, posterior: Posterior, tuning: Tuning) -> State:
+    """Offer each slot a flip, one at a time in random order.
+
+    An inactive slot offers a uniform vector and a small eigenvalue from a pseudo-prior. A flip
+    must pass on its prior odds and then on its likelihood (delayed acceptance). The first test
+    is vmapped over the slots, and only those that pass cost a pass over the pairs.
+    """
+    law, slots = posterior.log_indicator_prior, jnp.arange(posterior.slots)
+    assert law is not None
+    scale = jnp.minimum(posterior.scales.slab, jnp.sqrt(2 / tuning.metric.weight))
+    centred = 2 * noise.eigenvalues - 1
+    offers = scale * jnp.sign(centred) * jnp.log(jnp.abs(centred))
+    was_active = state.point.eigenvalues != 0
+    flipped = jnp.where(was_active, 0, offers)
+    present = jnp.where(was_active, state.point.eigenvalues, offers)
+    log_slab_odds = posterior.log_slab(present) + jnp.abs(present) / scale + jnp.log(2 * scale)
+    hurdle = jnp.log(noise.screen) + jnp.where(was_active, log_slab_odds, -log_slab_odds)
+
+    def log_weight(eigenvalues: Array) -> Array:
+        return law[jnp.count_nonzero(eigenvalues)] + crossing.lift_at(eigenvalues, tuning)
+
+    def visit(carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
+        state, turn, is_due = carry
+        state = jax.lax.cond(is_due, flip, lambda state, _: state, state, turn)
+        # The last candidate flips nothing, and is what the others are compared with.
+        is_flipped = jnp.arange(posterior.slots + 1)[:, None] == slots
+        weights = jax.vmap(log_weight)(jnp.where(is_flipped, flipped, state.point.eigenvalues))
+        is_waiting = (weights[:-1] - weights[-1] > hurdle) & (turns > turn)
+        turn = jnp.where(is_waiting, turns, 2).min()
+        return state, turn, turn < 2
+
+    def flip(state: State, turn: Array) -> State:
+        point, is_chosen = state.point, turns == turn
+        others = point.vectors * (point.eigenvalues != 0)[:, None]
+        newborn = posterior.structure.new_vector(is_chosen.astype(float) @ noise.vectors, others)
+        proposal = point._replace(
+            eigenvalues=jnp.where(is_chosen, flipped, point.eigenvalues),
+            vectors=jnp.where((is_chosen & ~was_active)[:, None], newborn, point.vectors),
+        )
+        likelihood = state.likelihood._replace(rows=posterior.row_likelihoods(proposal))
+        log_uniform = jnp.where(is_chosen, jnp.log(noise.accept), 0).sum()
+        is_accepted = log_uniform < likelihood.gain_over(state.likelihood)
+        return choose(is_accepted, State(proposal, likelihood), state)
+
+    # The slot number in the low bits breaks ties between turns.
+    cells = 2**22 // posterior.slots
+    turns = (jnp.floor(noise.turn * cells) * posterior.slots + slots) / 2**22
+    start = state, -jnp.ones(()), jnp.zeros((), bool)
+    return jax.lax.while_loop(lambda carry: carry[1] < 2, visit, start)[0]

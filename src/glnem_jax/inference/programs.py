@@ -1,0 +1,81 @@
+"""Compiling a chain's three functions, once for each shape of problem."""
+
+import functools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from glnem_jax.inference import chain, warmup
+from glnem_jax.inference.records import record_size
+from glnem_jax.inference.settings import Sampler
+from glnem_jax.model.posterior import Posterior
+
+# Chains already fill the cores, so threads inside one operation would only cost time.
+_CPU_OPTIONS = {"xla_cpu_multi_thread_eigen": False, "xla_cpu_prefer_vector_width": 512}
+
+
+class Programs(NamedTuple):
+    """The functions of `chain`, compiled. `advance` supplies its own buffer of records."""
+
+    begin: Callable[..., tuple[chain.Chain, Array]]
+    retune: Callable[..., chain.Chain]
+    advance: Callable[..., tuple[chain.Chain, Array, Array]]
+    capacity: int
+    template: chain.Chain
+
+
+def cast(tree: Any) -> Any:
+    """Give NumPy arrays and numbers the types that JAX would give them."""
+
+    def convert(leaf: Any) -> np.ndarray:
+        array = np.asarray(leaf)
+        return array.astype(jnp.result_type(float)) if array.dtype.kind == "f" else array
+
+    return jax.tree.map(convert, tree)
+
+
+def request(iterations: int, draws: int, thin: float, gain: float) -> chain.Request:
+    return cast(chain.Request(np.int32(iterations), np.int32(draws), float(thin), float(gain)))
+
+
+def compile_programs(posterior: Posterior, sampler: Sampler) -> Programs:
+    """Return programs for any posterior with this one's structure, shapes and types."""
+    leaves, tree = jax.tree.flatten(posterior)
+    shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
+    return _compile(tree, shapes, sampler, jax.config.jax_default_device)  # type: ignore[attr-defined]
+
+
+@functools.lru_cache(maxsize=32)
+def _compile(tree: Any, shapes: tuple[Any, ...], sampler: Sampler, _device: Any) -> Programs:
+    posterior = tree.unflatten(shapes)
+    size = record_size(posterior)
+    capacity = int(np.clip(2**18 // size, 8, 256))
+
+    def retune(state: chain.Chain, block: warmup.Block, posterior: Posterior) -> chain.Chain:
+        return chain.retune(state, block, posterior, sampler)
+
+    def advance(state: chain.Chain, asked: chain.Request, posterior: Posterior) -> Any:
+        return chain.advance(state, asked, jnp.zeros((capacity + 1, size)), posterior, sampler)
+
+    options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
+    noise = cast(np.zeros((2 * posterior.slots, posterior.nodes)))
+    block = cast(jax.tree.map(lambda column: column[0], warmup.schedule(0)))
+    is_double = noise.dtype == np.float64
+
+    def finish(lowered: Any) -> Any:
+        with jax.enable_x64(is_double):
+            return lowered.compile(options)
+
+    # XLA compiles one program while Python traces the next.
+    with ThreadPoolExecutor(3) as pool:
+        first = jax.jit(chain.begin).lower(np.zeros(2, np.uint32), noise, posterior)
+        begin = pool.submit(finish, first)
+        state = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), first.out_info[0])
+        second = pool.submit(finish, jax.jit(retune).lower(state, block, posterior))
+        third = pool.submit(finish, jax.jit(advance).lower(state, request(0, 0, 1, 0), posterior))
+        return Programs(begin.result(), second.result(), third.result(), capacity, state)

@@ -1,0 +1,99 @@
+"""Draws: packed into rows while sampling, and unpacked into the data's own units."""
+
+import math
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from glnem_jax.model.families import Values
+from glnem_jax.model.posterior import Point, Posterior
+from glnem_jax.model.special import namespace
+from glnem_jax.model.specification import Parameters
+
+
+class Draws(eqx.Module):
+    """Posterior draws. Every array has a `draw` axis, after any axes of chains or replicates.
+
+    Attributes
+    ----------
+    parameters
+        Dimensions are in no particular order, and their signs are arbitrary.
+    log_likelihood
+        Summed over the observed pairs.
+    statistics
+        `acceptance_rate`, `step_size`, and, counted since the previous draw, `iterations`,
+        `n_steps` (gradient evaluations) and whether any was `diverging`. `rounding_error`
+        estimates the error in the accept step; above 0.03, use float64.
+    """
+
+    parameters: Parameters
+    log_likelihood: Array
+    statistics: dict[str, Array]
+
+    @property
+    def dimension(self) -> Array:
+        """The number of active dimensions, K."""
+        return (self.parameters.eigenvalues != 0).sum(-1)
+
+
+class Record(NamedTuple):
+    point: Point
+    family: Values
+    log_likelihood: Array
+    acceptance_rate: Array
+    step_size: Array
+    counts: Array
+
+
+def _layout(posterior: Posterior) -> Record:
+    def shaped(*shape: int) -> Array:
+        return np.empty(shape)  # type: ignore[return-value]
+
+    slots, nodes, family = posterior.slots, posterior.nodes, posterior.family
+    effects = (shaped(nodes), shaped()) if posterior.node_effects else (None, None)
+    latent = shaped(slots), shaped(slots, nodes)
+    point = Point(shaped(posterior.terms), *latent, shaped(family.size), *effects)
+    values = {parameter.name: shaped(*parameter.shape) for parameter in family.parameters}
+    return Record(point, values, shaped(), shaped(), shaped(), shaped(4))
+
+
+def record_size(posterior: Posterior) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(_layout(posterior)))
+
+
+def pack(record: Record) -> Array:
+    """Flatten a record, so that storing it is one operation."""
+    return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(record)])
+
+
+def unpack(rows: Array, posterior: Posterior, constant: Array, rounding: Array) -> Draws:
+    """Turn packed records, with any leading axes, into draws."""
+    xp = namespace(rows)
+    leaves, tree = jax.tree.flatten(_layout(posterior))
+    pieces = xp.split(rows, np.cumsum([math.prod(leaf.shape) for leaf in leaves])[:-1], -1)
+    lead = rows.shape[:-1]
+    record = tree.unflatten(
+        [p.reshape(lead + x.shape) for p, x in zip(pieces, leaves, strict=True)]
+    )
+    point, counts = record.point, record.counts
+    parameters = Parameters(
+        beta=(point.coefficients[..., None, :] * posterior.scales.to_beta).sum(-1),
+        eigenvalues=point.eigenvalues,
+        vectors=point.vectors,
+        family=record.family,
+        node_effects=point.node_effects,
+        node_scale=xp.exp(point.log_node_scale) if posterior.node_effects else None,
+    )
+    statistics = {
+        "acceptance_rate": record.acceptance_rate,
+        "step_size": record.step_size,
+        "iterations": counts[..., 0].astype("int32"),
+        "n_steps": counts[..., 1].astype("int32"),
+        "diverging": counts[..., 2] > 0,
+        "rounding_error": xp.broadcast_to(rounding, lead),
+    }
+    return Draws(parameters, record.log_likelihood.astype(float) + constant, statistics)

@@ -1,0 +1,83 @@
+"""The whole sampler as one pure function."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from glnem_jax.inference import warmup as warming
+from glnem_jax.inference.chain import Chain, Request, advance, begin, retune
+from glnem_jax.inference.records import Draws, record_size, unpack
+from glnem_jax.inference.settings import Plan, Sampler
+from glnem_jax.model.posterior import condition
+from glnem_jax.model.specification import Data, Model
+
+_MOST_ITERATIONS = 2**30
+
+
+@functools.partial(jax.jit, static_argnames=("chains", "warmup", "draws", "thin", "sampler"))
+def sample(
+    key: Array,
+    model: Model,
+    data: Data,
+    *,
+    chains: int = 4,
+    warmup: int = 1000,
+    draws: int = 1000,
+    thin: int = 1,
+    sampler: Sampler = Sampler(),  # noqa: B008
+) -> Draws:
+    """Draw from the posterior, start and warm-up included. Works under `jit` and `vmap`.
+
+    It computes in JAX's default float type: float32, or float64 within `jax.enable_x64(True)`.
+    Numerical trouble comes back in `Draws.statistics`, not as an exception.
+
+    Returns
+    -------
+    Draws
+        Arrays with leading axes (chain, draw).
+
+    Examples
+    --------
+    One compilation fits a batch of networks whose arrays are stacked on the first axis::
+
+        jax.vmap(lambda key, data: sample(key, model, data))(keys, stacked_data)
+    """
+    Plan(chains, warmup, draws, sampler=sampler)  # Checks the arguments.
+    posterior = condition(model, data)
+    shape = chains, 2 * posterior.slots, posterior.nodes
+    chain_key, noise_key = jax.random.split(key)
+    keys, noise = (
+        jax.random.bits(chain_key, (chains, 2), jnp.uint32),
+        jax.random.normal(noise_key, shape),
+    )
+    every, constants = jax.vmap(begin, (0, 0, None))(keys, noise, posterior)
+
+    # The last block of the schedule, which has no iterations of its own, makes the draws. One
+    # loop over all the blocks then compiles the iteration once.
+    blocks = warming.schedule(warmup)
+    is_last = jnp.arange(len(blocks.gain)) == len(blocks.gain) - 1
+
+    def run_block(carry: tuple[Chain, Array], step: tuple[warming.Block, Array]) -> tuple:
+        (every, records), (block, is_last) = carry, step
+        histogram = jnp.where(
+            is_last, warming.pool(every.evidence).histogram, every.evidence.histogram
+        )
+        every = every._replace(evidence=every.evidence._replace(histogram=histogram))
+        request = Request(
+            iterations=jnp.where(is_last, _MOST_ITERATIONS, block.iterations),
+            draws=jnp.int32(draws),
+            thin=jnp.where(is_last, thin, jnp.inf),
+            gain=block.gain,
+        )
+
+        def run(chain: Chain, records: Array) -> tuple[Chain, Array]:
+            chain = retune(chain, block, posterior, sampler)
+            return advance(chain, request, records, posterior, sampler)[:2]
+
+        return jax.vmap(run)(every, records), None
+
+    records = jnp.zeros((chains, draws + 1, record_size(posterior)))
+    (every, records), _ = jax.lax.scan(run_block, (every, records), (blocks, is_last))
+    return unpack(records[:, :draws], posterior, constants[0], every.evidence.rounding[:, None])

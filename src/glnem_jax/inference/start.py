@@ -1,0 +1,78 @@
+"""An over-fitted starting point, with every dimension on.
+
+Spare dimensions die quickly, but a strong one that the start missed is almost never born.
+"""
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from glnem_jax.model.posterior import Point, Posterior
+
+_STEPS = 300
+
+
+def start_point(noise: Array, posterior: Posterior) -> Point:
+    """Fit the latent term by Adam from standard normal `noise` of shape (2 slots, node).
+
+    The term is written W' S W, with as many +1 as -1 in S. A ridge on W is then a nuclear norm
+    on the term, which has no local minima: every dimension that stands out is found, whatever
+    its sign.
+    """
+    slots, nodes, scales = posterior.slots, posterior.nodes, posterior.scales
+    unit, structure = scales.eta_unit, posterior.structure
+    signs = unit * jnp.where(jnp.arange(2 * slots) < slots, 1, -1)
+    is_intercept = jnp.arange(posterior.terms) < int(posterior.intercept)
+    # Starting wide of the data is safer than starting narrow.
+    family = posterior.family.start(scales.outcome_unit / scales.prior_unit)
+    terms, size = posterior.terms, len(family)
+    has_effects = posterior.node_effects
+
+    def point_at(flat: Array) -> Point:
+        coefficients, free, factors = jnp.split(flat, [terms, terms + size])
+        factors = factors.reshape(2 * slots + has_effects, nodes)
+        factors -= factors.mean(1, keepdims=True)
+        return Point(
+            coefficients=is_intercept * scales.eta_centre + unit * coefficients,
+            eigenvalues=signs,
+            vectors=factors[: 2 * slots],
+            family=family + free,
+            node_effects=unit * factors[-1] if has_effects else None,
+            log_node_scale=jnp.log(scales.node) if has_effects else None,
+        )
+
+    def loss(flat: Array) -> Array:
+        point = point_at(flat)
+        fixed = jax.lax.stop_gradient(point)
+        residuals, family_score = posterior.scores(posterior.predictor(fixed), fixed.family)
+        gradient = posterior.pull_back(fixed, residuals, family_score)._replace(eigenvalues=0.0)
+        linear = sum(jax.tree.leaves(jax.tree.map(lambda g, x: jnp.sum(g * x), gradient, point)))
+        # A little under the largest eigenvalue that noise of this size would have.
+        ridge = 0.6 * unit * jnp.sqrt(4 * jnp.sum(jnp.square(residuals)) / nodes + 1e-30)
+        prior = posterior.log_prior(point._replace(eigenvalues=jnp.zeros(0)))
+        return (ridge + unit / scales.slab) * jnp.sum(jnp.square(point.vectors)) - linear - prior
+
+    optimiser = optax.adam(optax.cosine_decay_schedule(0.15, _STEPS), b2=0.95)
+
+    def descend(_: Array, carry: tuple[Array, optax.OptState]) -> tuple[Array, optax.OptState]:
+        flat, moments = carry
+        gradient = jnp.clip(jnp.nan_to_num(jax.grad(loss)(flat)), -1e18, 1e18)
+        update, moments = optimiser.update(gradient, moments)
+        return flat + update, moments
+
+    flat = jnp.pad(0.05 * noise.ravel(), (terms + size, nodes * has_effects))
+    point = point_at(jax.lax.fori_loop(0, _STEPS, descend, (flat, optimiser.init(flat)))[0])
+    if point.node_effects is not None:
+        spread = jnp.sqrt(jnp.mean(jnp.square(point.node_effects)))
+        point = point._replace(log_node_scale=jnp.log(spread + 0.01 * unit))
+    if not slots:
+        return point
+    # The jitter keeps apart the vectors that the ridge has shrunk to nothing.
+    factors = point.vectors + 0.02 * noise
+    basis, triangle = jnp.linalg.qr(factors.T)
+    values, rotation = jnp.linalg.eigh((triangle * signs) @ triangle.T)
+    strongest = jax.lax.top_k(jnp.abs(values), slots)[1]
+    vectors = structure.orthonormalise((basis @ rotation).T[strongest] + 1e-3 * noise[:slots])
+    values = jnp.where(jnp.arange(slots) < posterior.rank, values[strongest], 0)
+    return point._replace(eigenvalues=values, vectors=vectors)

@@ -1,0 +1,1 @@
+"""Families and links, latent structures, priors, the composed density and simulation."""

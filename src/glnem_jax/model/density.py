@@ -1,0 +1,98 @@
+"""The composed log density, in the data's own units. Every function here is differentiable."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from glnem_jax.model.scaling import Scales, standardise
+from glnem_jax.model.special import LOG_TWO_PI
+from glnem_jax.model.specification import Data, Model, Parameters
+from glnem_jax.model.structures import Structure
+
+
+def compose_predictor(
+    structure: Structure, data: Data, parameters: Parameters, intercept: bool
+) -> Array:
+    """Return the grid of eta for covariates and coefficients in any matching units."""
+    with jax.default_matmul_precision("highest"):
+        eta = structure.interaction(parameters.vectors, parameters.eigenvalues)
+        slopes = parameters.beta[int(intercept) :]
+        if intercept:
+            eta += parameters.beta[0]
+        if data.covariates is not None and len(slopes) > 8:
+            eta += jnp.tensordot(slopes, data.covariates, 1)
+        elif data.covariates is not None:
+            # A short sum fuses into the pass over the pairs, which a matrix product does not.
+            eta += sum(slopes[k] * data.covariates[k] for k in range(len(slopes)))
+    if data.offset is not None:
+        eta += data.offset
+    if parameters.node_effects is not None:
+        eta += structure.additive(parameters.node_effects)
+    return eta
+
+
+def linear_predictor(model: Model, data: Data, parameters: Parameters) -> Array:
+    """Return eta for every pair, with shape (node, node)."""
+    terms = model.intercept + (0 if data.covariates is None else len(data.covariates))
+    if jnp.shape(parameters.beta) != (terms,):
+        raise ValueError(f"beta must have shape ({terms},), not {jnp.shape(parameters.beta)}.")
+    return compose_predictor(model.structure, data, parameters, model.intercept)
+
+
+def log_likelihood(model: Model, data: Data, parameters: Parameters) -> Array:
+    """Return the log likelihood, summed over the observed pairs."""
+    observed = model.structure.is_pair(data.outcome) & ~jnp.isnan(data.outcome)
+    # Cells that are left out may hold NaN, which would reach the gradient through any product.
+    data = jax.tree.map(lambda grids: jnp.where(observed, grids, 1.0), data)
+    eta = jnp.where(observed, linear_predictor(model, data, parameters), 0)
+    terms = model.family.log_density(data.outcome, eta, parameters.family)
+    return jnp.where(observed, terms, 0).sum()
+
+
+def log_prior(model: Model, data: Data, parameters: Parameters) -> Array:
+    """Return the log prior density; `data` sets its scales when the prior is free of units.
+
+    The vectors' density is relative to the uniform distribution, so they add nothing. The
+    indicators have the SS-IBP's prior with the sticks and the order summed out.
+    """
+    _, scales = standardise(model, data)
+    active = parameters.eigenvalues != 0
+    total = (
+        log_coefficient_prior(scales.from_beta @ parameters.beta, scales)
+        + jnp.log(jnp.diag(scales.prior_root) * jnp.diag(scales.from_beta)).sum()
+        + log_slab(parameters.eigenvalues, scales.slab, model.selects_dimension).sum(where=active)
+        + model.family.log_prior(parameters.family, scales.dispersion, scales.prior_unit)
+    )
+    if model.selects_dimension:
+        law = model.prior.ssibp(model.max_rank).log_indicator_probabilities()
+        total += jnp.asarray(law)[active.sum()]
+    if parameters.node_effects is not None and parameters.node_scale is not None:
+        effects, scale = parameters.node_effects, parameters.node_scale
+        total += log_node_prior(effects, scale, scales.node, len(effects) - 1)
+    return total
+
+
+def log_density(model: Model, data: Data, parameters: Parameters) -> Array:
+    """Return the log joint density of the outcomes and the parameters."""
+    return log_likelihood(model, data, parameters) + log_prior(model, data, parameters)
+
+
+def log_coefficient_prior(standardised: Array, scales: Scales) -> Array:
+    """Return the log density of the coefficients' whitened values."""
+    whitened = (scales.prior_root * (standardised - scales.prior_mean)).sum(1)
+    return -0.5 * jnp.sum(jnp.square(whitened) + LOG_TWO_PI)
+
+
+def log_slab(eigenvalues: Array, scale: Array, laplace: bool) -> Array:
+    """Return each active eigenvalue's log density: Laplace, or normal with the same variance."""
+    if laplace:
+        return -jnp.abs(eigenvalues) / scale - jnp.log(2 * scale)
+    return -jnp.square(eigenvalues / (2 * scale)) - jnp.log(2 * math.sqrt(math.pi) * scale)
+
+
+def log_node_prior(effects: Array, scale: Array, hyperscale: Array, free: int) -> Array:
+    """Return the log density of node effects with `free` degrees of freedom, and their scale."""
+    normal = -0.5 * jnp.square(effects / scale).sum() - free * (jnp.log(scale) + LOG_TWO_PI / 2)
+    return normal - 0.5 * (jnp.square(scale / hyperscale) + LOG_TWO_PI) - jnp.log(hyperscale / 2)

@@ -1,0 +1,142 @@
+"""Link functions g, with g(mean) = eta."""
+
+import abc
+from typing import ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import log_ndtr, ndtr
+
+from glnem_jax.model.special import namespace, softplus
+
+
+class Link(eqx.Module):
+    """A map between the linear predictor eta and a family's mean parameter."""
+
+    name: ClassVar[str]
+
+    @abc.abstractmethod
+    def inverse(self, eta: Array) -> Array:
+        """Return the mean parameter."""
+
+    def log_inverse(self, eta: Array) -> Array:
+        """Return the logarithm of the mean parameter."""
+        return jnp.log(self.inverse(eta))
+
+    def locate(self, outcome: Array, offset: Array) -> tuple[Array | float, Array | float]:
+        """Return a typical intercept, and the unit of eta, for outcomes that are NaN if unseen."""
+        return -namespace(offset).nanmean(offset), 1.0
+
+
+class ProbabilityLink(Link):
+    """A link whose inverse is a distribution function."""
+
+    def log_probability(self, success: Array | bool, eta: Array) -> Array:
+        """Return log(mean) where `success`, and log(1 - mean) elsewhere."""
+        return self.log_inverse(jnp.where(success, eta, -eta))
+
+
+class Identity(Link):
+    """mean = eta."""
+
+    name = "identity"
+
+    def inverse(self, eta: Array) -> Array:
+        return eta
+
+    def locate(self, outcome: Array, offset: Array) -> tuple[Array, Array]:
+        xp = namespace(outcome, offset)
+        spread = xp.nanstd(outcome - offset)
+        return xp.nanmean(outcome - offset), xp.where(spread > 0, spread, 1.0)
+
+
+class Log(Link):
+    """mean = exp(eta)."""
+
+    name = "log"
+
+    def inverse(self, eta: Array) -> Array:
+        return jnp.exp(eta)
+
+    def log_inverse(self, eta: Array) -> Array:
+        return eta
+
+    def locate(self, outcome: Array, offset: Array) -> tuple[Array, float]:
+        xp = namespace(outcome, offset)
+        largest, size = xp.nanmax(offset), xp.nanmean(xp.abs(outcome))
+        exposure = xp.nanmean(xp.exp(offset - largest))
+        return xp.log(xp.where(size > 0, size, 1.0) / exposure) - largest, 1.0
+
+
+class Softplus(Link):
+    """mean = log(1 + exp(eta)): effects multiply small means and add to large ones."""
+
+    name = "softplus"
+
+    def inverse(self, eta: Array) -> Array:
+        return softplus(eta)
+
+    def log_inverse(self, eta: Array) -> Array:
+        # Below the cut softplus equals exp to rounding, and would go on to underflow.
+        return jnp.where(eta < -36, eta, jnp.log(softplus(jnp.maximum(eta, -36))))
+
+    def locate(self, outcome: Array, offset: Array) -> tuple[Array, Array]:
+        xp = namespace(outcome, offset)
+        mean = xp.maximum(xp.nanmean(outcome), 1e-6)
+        centre = mean + xp.log(-xp.expm1(-mean)) - xp.nanmean(offset)
+        return centre, xp.maximum(xp.nanstd(outcome), 1.0)
+
+
+class Logit(ProbabilityLink):
+    """mean = 1 / (1 + exp(-eta))."""
+
+    name = "logit"
+
+    def inverse(self, eta: Array) -> Array:
+        return jax.nn.sigmoid(eta)
+
+    def log_inverse(self, eta: Array) -> Array:
+        return -softplus(-eta)
+
+
+class Probit(ProbabilityLink):
+    """mean = Phi(eta), the standard normal distribution function."""
+
+    name = "probit"
+
+    def inverse(self, eta: Array) -> Array:
+        return ndtr(eta)
+
+    def log_inverse(self, eta: Array) -> Array:
+        return log_ndtr(jnp.asarray(eta, float), series_order=7)
+
+
+class CLogLog(ProbabilityLink):
+    """mean = 1 - exp(-exp(eta)): the chance that a Poisson count is not zero."""
+
+    name = "cloglog"
+
+    def inverse(self, eta: Array) -> Array:
+        return -jnp.expm1(-jnp.exp(eta))
+
+    def log_inverse(self, eta: Array) -> Array:
+        return jnp.where(eta < -36, eta, jnp.log(self.inverse(jnp.clip(eta, -36, 36))))
+
+    def log_probability(self, success: Array | bool, eta: Array) -> Array:
+        return jnp.where(success, self.log_inverse(eta), -jnp.exp(jnp.minimum(eta, 60)))
+
+
+LINKS: dict[str, Link] = {
+    link.name: link for link in (Identity(), Log(), Softplus(), Logit(), Probit(), CLogLog())
+}
+
+
+def as_link(link: str | Link) -> Link:
+    """Return the link of that name, or the link itself."""
+    if isinstance(link, Link):
+        return link
+    if link not in LINKS:
+        raise ValueError(f"Unknown link {link!r}. The links are: {', '.join(LINKS)}.")
+    return LINKS[link]

@@ -1,0 +1,199 @@
+"""The posterior of one model on one network, in the form that a sampler needs."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from glnem_jax.model import density
+from glnem_jax.model.families import Family, Values
+from glnem_jax.model.normaliser import OutcomeTable, tabulate
+from glnem_jax.model.scaling import Scales, standardise
+from glnem_jax.model.special import namespace
+from glnem_jax.model.specification import Data, Model, Parameters
+from glnem_jax.model.structures import Structure
+
+
+class Point(NamedTuple):
+    """The parameters in the sampler's coordinates. A dimension is active if its value is not 0."""
+
+    coefficients: Array
+    """Standardised: see `Scales`."""
+    eigenvalues: Array
+    vectors: Array
+    family: Array
+    """Unconstrained: see `Family.constrain`."""
+    node_effects: Array | None
+    log_node_scale: Array | None
+
+
+class Likelihood(NamedTuple):
+    """The log likelihood, up to a constant, as partial sums.
+
+    Subtracting these before adding them up keeps a change accurate in float32, however large
+    the total is.
+    """
+
+    rows: Array
+    normaliser: Array
+
+    def total(self) -> Array:
+        return self.rows.sum() + self.normaliser.sum()
+
+    def gain_over(self, other: "Likelihood") -> Array:
+        return (self.rows - other.rows).sum() + (self.normaliser - other.normaliser).sum()
+
+
+class Posterior(eqx.Module):
+    """A model bound to data by `condition`. Its priors are arrays, so they cause no compiling."""
+
+    family: Family
+    structure: Structure
+    data: Data
+    scales: Scales
+    outcomes: OutcomeTable | None
+    log_indicator_prior: Array | None
+    """Indexed by the dimension; `None` at a fixed rank."""
+    rank: Array
+    """How many of the slots start active. Fixed ranks with equal `slots` share one program."""
+    slots: int = eqx.field(static=True)
+    intercept: bool = eqx.field(static=True)
+    node_effects: bool = eqx.field(static=True)
+
+    @property
+    def nodes(self) -> int:
+        return self.structure.nodes(self.data.outcome.shape)
+
+    @property
+    def terms(self) -> int:
+        return len(self.scales.prior_mean)
+
+    @property
+    def selects_dimension(self) -> bool:
+        return self.log_indicator_prior is not None
+
+    def family_values(self, free: Array) -> Values:
+        return self.family.constrain(free, self.scales.dispersion, self.scales.prior_unit)[0]
+
+    def predictor(self, point: Point) -> Array:
+        """Return the grid of eta."""
+        parameters = Parameters(*point[:3], node_effects=point.node_effects)
+        return density.compose_predictor(self.structure, self.data, parameters, self.intercept)
+
+    def observed(self, grid: Array | float) -> Array:
+        """Weight a grid so that its sum runs once over the observed pairs."""
+        share = self.structure.share(self.data.outcome.shape)
+        return jnp.where(jnp.isnan(self.data.outcome), 0, share * grid)
+
+    def kernels(self, eta: Array, free: Array) -> Array:
+        """Return each cell's part of the log likelihood, without the normaliser."""
+        unseen = jnp.isnan(self.data.outcome)
+        # Harmless stand-ins keep the derivatives of unobserved cells finite.
+        y = jnp.where(unseen, self.scales.outcome_unit, self.data.outcome)
+        eta = jnp.where(unseen, self.scales.eta_centre, eta)
+        return self.observed(self.family.kernel(y, eta, self.family_values(free)))
+
+    def row_likelihoods(self, point: Point) -> Array:
+        kernels = self.kernels(self.predictor(point), point.family)
+        return jnp.ones(len(kernels)) @ kernels
+
+    def likelihood(self, point: Point) -> Likelihood:
+        """Return the exact log likelihood, less any normaliser that no parameter changes."""
+        normaliser = jnp.zeros(0)
+        if self.outcomes is not None:
+            normaliser = self.outcomes.exact(self.family, self.family_values(point.family))
+        return Likelihood(self.row_likelihoods(point), normaliser)
+
+    def scores(self, eta: Array, free: Array) -> tuple[Array, Array]:
+        """Return the gradient of the log likelihood in eta and in the family's parameters.
+
+        The second is approximate where the normaliser varies, so it may only steer proposals.
+        """
+
+        def total(eta: Array, free: Array) -> Array:
+            value = self.kernels(eta, free).sum()
+            if self.outcomes is not None:
+                value += self.outcomes.approximate(self.family, self.family_values(free))
+            return value
+
+        return jax.grad(total, (0, 1))(eta, free)
+
+    def term_sums(self, grid: Array) -> Array:
+        """Return the sum of a grid times each standardised term."""
+        assert self.data.covariates is not None
+        covariates = self.data.covariates.reshape(len(self.data.covariates), grid.size)
+        sums = covariates @ grid.ravel()
+        if not self.intercept:
+            return sums
+        return jnp.append((jnp.ones(len(grid)) @ grid).sum(), sums)
+
+    def gradient(self, point: Point) -> Point:
+        """Return the log likelihood's gradient, from one pass over the pairs; see `scores`."""
+        return self.pull_back(point, *self.scores(self.predictor(point), point.family))
+
+    def pull_back(self, point: Point, residuals: Array, family: Array) -> Point:
+        """Turn the two `scores` into a gradient."""
+        pull = self.structure.multiply(point.vectors, residuals)
+        return Point(
+            coefficients=self.term_sums(residuals),
+            eigenvalues=0.5 * (pull * point.vectors).sum(1),
+            vectors=pull * point.eigenvalues[:, None],
+            family=family,
+            node_effects=self.structure.node_sums(residuals) if self.node_effects else None,
+            log_node_scale=jnp.zeros(()) if self.node_effects else None,
+        )
+
+    def log_slab(self, eigenvalues: Array) -> Array:
+        return density.log_slab(eigenvalues, self.scales.slab, self.selects_dimension)
+
+    def log_prior(self, point: Point) -> Array:
+        """Return the log prior of the continuous parameters, up to a constant given K."""
+        scales = self.scales
+        total = density.log_coefficient_prior(point.coefficients, scales)
+        total += self.log_slab(point.eigenvalues).sum()
+        total += self.family.constrain(point.family, scales.dispersion, scales.prior_unit)[1]
+        if point.node_effects is not None and point.log_node_scale is not None:
+            effects, scale = point.node_effects, jnp.exp(point.log_node_scale)
+            total += density.log_node_prior(effects, scale, scales.node, len(effects) - 1)
+            total += point.log_node_scale
+        return total
+
+    def constant(self) -> Array:
+        """Return the part of the log likelihood that `likelihood` leaves out."""
+        if self.outcomes is not None:
+            return jnp.zeros(())
+        return self.observed(self.family.normaliser(self.data.outcome, {})).sum()
+
+
+def condition(model: Model, data: Data, slots: int | None = None) -> Posterior:
+    """Bind a model to data. NumPy arrays are prepared on the host, and JAX arrays by JAX.
+
+    At a fixed rank, `slots` pads the draws with dimensions that stay inactive.
+    """
+    xp = namespace(data)
+    data, scales = standardise(model, data)
+    family, outcomes, law = model.family, None, None
+    # A family's own grids, such as binomial trials, are read like the data's.
+    family = jax.tree.map(lambda leaf: _complete(model.structure, leaf, data.outcome), family)
+    if family.normaliser_varies:
+        cells = np.nonzero(model.structure.is_pair(np.empty(data.outcome.shape, bool)))
+        outcomes = tabulate(data.outcome[cells])
+    if model.selects_dimension:
+        law = xp.asarray(model.prior.ssibp(model.max_rank).log_indicator_probabilities())
+    flags = (
+        xp.asarray(model.slots, "int32"),
+        slots or model.slots,
+        model.intercept,
+        model.node_effects,
+    )
+    return Posterior(family, model.structure, data, scales, outcomes, law, *flags)
+
+
+def _complete(structure: Structure, leaf: Array, outcome: Array) -> Array:
+    if np.ndim(leaf) != 2:
+        return leaf
+    xp = namespace(leaf, outcome)
+    return xp.where(xp.isnan(outcome), 1.0, structure.complete(xp.asarray(leaf, float)))

@@ -1,0 +1,102 @@
+"""Standardised covariates, and the prior's scales for one data set.
+
+The sampler always works with standardised coefficients gamma, where beta = to_beta @ gamma.
+`Prior.autoscale` decides only whether the prior is stated for gamma or for beta.
+"""
+
+import math
+from typing import NamedTuple
+
+from jax import Array
+
+from glnem_jax.model.special import namespace
+from glnem_jax.model.specification import Data, Model
+
+
+class Scales(NamedTuple):
+    """The numbers that the prior and the sampler take from the data."""
+
+    to_beta: Array
+    from_beta: Array
+    prior_root: Array
+    """`prior_root @ (gamma - prior_mean)` is standard normal under the prior."""
+    prior_mean: Array
+    slab: Array
+    dispersion: Array
+    node: Array
+    prior_unit: Array
+    """The size of outcome for which the prior on the family's parameters is stated."""
+    outcome_unit: Array
+    eta_centre: Array
+    eta_unit: Array
+
+
+def standardise(model: Model, data: Data) -> tuple[Data, Scales]:
+    """Return completed grids with standardised covariates, which are 0 on unobserved pairs."""
+    xp, structure, prior = namespace(data), model.structure, model.prior
+    shape = check_shapes(model, data)
+    outcome = structure.complete(xp.asarray(data.outcome, float))
+    observed = ~xp.isnan(outcome)
+    once = observed & structure.is_pair(outcome)
+
+    def complete(grids: Array) -> Array:
+        return xp.where(observed, structure.complete(xp.asarray(grids, float)), 0)
+
+    def average(grids: Array) -> Array:
+        return xp.where(once, grids, 0).sum((-2, -1), keepdims=True) / xp.maximum(once.sum(), 1)
+
+    covariates = xp.zeros((0, *shape)) if data.covariates is None else complete(data.covariates)
+    centres = average(covariates) * model.intercept
+    covariates = xp.where(observed, covariates - centres, 0)
+    spreads = xp.sqrt(average(xp.square(covariates)))
+    spreads = xp.where(spreads > 0, spreads, 1.0)
+    covariates /= spreads
+    offset = None if data.offset is None else complete(data.offset)
+
+    seen = xp.where(once, outcome, xp.nan)
+    seen_offset = xp.where(once, 0.0 if offset is None else offset, xp.nan)
+    eta_centre, eta_unit = model.family.link.locate(seen, seen_offset)
+    outcome_unit = eta_unit if model.family.link.name == "identity" else xp.nanstd(seen)
+    outcome_unit = xp.where(outcome_unit > 0, outcome_unit, 1.0)
+
+    lead = int(model.intercept)
+    centres = xp.concatenate([xp.zeros(lead), centres.ravel()])
+    spreads = xp.concatenate([xp.ones(lead), spreads.ravel()])
+    is_intercept = xp.arange(len(spreads)) < lead
+    to_beta = xp.diag(1 / spreads) - xp.outer(is_intercept, centres / spreads)
+    identity = xp.eye(len(spreads))
+    unit = eta_unit if prior.autoscale else 1.0
+    default_slab = math.sqrt(math.sqrt(math.prod(shape)) / 2)
+    scales = Scales(
+        to_beta=to_beta,
+        from_beta=xp.diag(spreads) + xp.outer(is_intercept, centres),
+        prior_root=(identity if prior.autoscale else to_beta) / (prior.coef_scale * unit),
+        prior_mean=is_intercept * (eta_centre if prior.autoscale else 0.0),
+        slab=(prior.slab_scale or default_slab) * unit,
+        dispersion=prior.dispersion_scale,
+        node=prior.node_scale * unit,
+        prior_unit=outcome_unit if prior.autoscale else 1.0,
+        outcome_unit=outcome_unit,
+        eta_centre=eta_centre,
+        eta_unit=eta_unit,
+    )
+    return Data(outcome, covariates, offset), Scales(*(xp.asarray(x, float) for x in scales))
+
+
+def check_shapes(model: Model, data: Data) -> tuple[int, ...]:
+    """Return the shape of the grid, or raise if the model and the arrays disagree."""
+    shape = tuple(data.outcome.shape)
+    room = model.structure.largest_rank(shape)
+    if model.slots > room:
+        raise ValueError(
+            f"A network of {room + 1} nodes has room for {room} dimensions, not {model.slots}. "
+            "Lower max_rank or rank."
+        )
+    if data.covariates is not None and data.covariates.shape[1:] != shape:
+        raise ValueError(
+            f"covariates must have shape (covariate, {shape[0]}, {shape[1]}), "
+            f"not {data.covariates.shape}."
+        )
+    if data.offset is not None and data.offset.shape != shape:
+        raise ValueError(f"offset must have shape {shape}, not {data.offset.shape}.")
+    return shape

@@ -1,0 +1,67 @@
+"""Special functions that keep their accuracy in float32 and vectorise well."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+LOG_TWO_PI = math.log(2 * math.pi)
+
+
+def namespace(*arrays: Any) -> Any:
+    """Return `jax.numpy` if any argument is a JAX array, and NumPy otherwise.
+
+    One-off preparation of NumPy data then runs in float64 and compiles nothing, while the
+    same code still traces under `jit` and `vmap`.
+    """
+    return jnp if any(isinstance(a, jax.Array) for a in jax.tree.leaves(arrays)) else np
+
+
+@jax.custom_jvp
+def softplus(x: Array) -> Array:
+    """Return log(1 + exp(x)). Unlike `jax.nn.softplus`, its derivative needs no logarithm."""
+    return jnp.maximum(x, 0) + jnp.log1p(jnp.exp(-jnp.abs(x)))
+
+
+softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
+
+
+@jax.custom_jvp
+def stirling_error(x: Array) -> Array:
+    """Return log(x!) minus Stirling's approximation to it, for x > 0.
+
+    Densities written with it have no large terms that cancel (Loader 2000, "Fast and accurate
+    computation of binomial probabilities").
+    """
+    return _stirling_error(x)[0]
+
+
+@stirling_error.defjvp
+def _stirling_error_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    value, slope = _stirling_error(*primals)
+    return value, slope * tangents[0]
+
+
+def _stirling_error(x: Array) -> tuple[Array, Array]:
+    # The asymptotic series needs a large argument, so small ones climb by the recurrence.
+    x = jnp.asarray(x, float)
+    shift = 4 if x.dtype == jnp.float32 else 16
+    is_small = x < shift
+    small = jnp.where(is_small, x, 1.0)
+    top = jnp.where(is_small, x + shift, x)
+    inverse = 1 / top
+    s = inverse * inverse
+    series = inverse * (1 / 12 - s * (1 / 360 - s * (1 / 1260 - s * (1 / 1680 - s / 1188))))
+    series_slope = -s * (1 / 12 - s * (1 / 120 - s * (1 / 252 - s * (1 / 240 - s / 132))))
+    rungs = [small + k for k in range(1, shift)]
+    log_ratio = jnp.log(top / small)
+    product = math.prod(rung * inverse for rung in rungs)
+    climb = (small + 0.5) * log_ratio - jnp.log(product) - shift
+    climb_slope = log_ratio - 0.5 * inverse - 0.5 / small - sum(1 / rung for rung in rungs)
+    return (
+        series + jnp.where(is_small, climb, 0),
+        series_slope + jnp.where(is_small, climb_slope, 0),
+    )

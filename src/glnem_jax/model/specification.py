@@ -1,0 +1,147 @@
+"""What a user states: the prior, the model, the data and a set of parameters."""
+
+import math
+import numbers
+
+import equinox as eqx
+from jax import Array
+
+from glnem_jax.model.families import Family, Values
+from glnem_jax.model.ssibp import SSIBP
+from glnem_jax.model.structures import Structure, Symmetric
+
+
+def check_count(name: str, value: object, least: int) -> None:
+    """Raise unless `value` is a whole number of at least `least`."""
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+
+
+class Prior(eqx.Module):
+    """The prior. The defaults are Loyal and Chen's, made free of units.
+
+    Parameters
+    ----------
+    alpha, kappa
+        The SS-IBP's parameters: by default 1 / d and d^1.1, where d is `max_rank`.
+    slab_scale
+        The scale b of the Laplace prior on an active eigenvalue: by default sqrt(n / 2). At a
+        fixed rank, eigenvalues are normal with the same variance, 2 b^2.
+    coef_scale
+        The standard deviation of each coefficient.
+    dispersion_scale
+        The scale of the half-Cauchy prior on `sigma` or `dispersion`.
+    node_scale
+        The scale of the half-normal prior on the standard deviation of node effects.
+    autoscale
+        Whether the scales apply to standardised covariates and outcomes, so that the answer
+        does not depend on their units. `False` applies them literally, as published.
+    """
+
+    alpha: float | None = eqx.field(default=None, static=True)
+    kappa: float | None = eqx.field(default=None, static=True)
+    slab_scale: float | None = eqx.field(default=None, static=True)
+    coef_scale: float = eqx.field(default=10.0, static=True)
+    dispersion_scale: float = eqx.field(default=1.0, static=True)
+    node_scale: float = eqx.field(default=2.0, static=True)
+    autoscale: bool = eqx.field(default=True, static=True)
+
+    def __check_init__(self) -> None:
+        for name in ("alpha", "slab_scale", "coef_scale", "dispersion_scale", "node_scale"):
+            value = getattr(self, name)
+            if value is not None and not 0 < value < math.inf:
+                raise ValueError(f"The prior's {name} must be a positive number, not {value!r}.")
+        if self.kappa is not None and not 0 <= self.kappa < math.inf:
+            raise ValueError(f"The prior's kappa must be 0 or more, not {self.kappa!r}.")
+
+    def ssibp(self, max_rank: int) -> SSIBP:
+        """Return the prior on which of `max_rank` dimensions are active."""
+        alpha = 1 / max(max_rank, 1) if self.alpha is None else self.alpha
+        return SSIBP(max_rank, alpha, max_rank**1.1 if self.kappa is None else self.kappa)
+
+
+class Model(eqx.Module):
+    """A generalised linear network eigenmodel: g(E[Y_ij]) = beta'x_ij + u_i' Lambda u_j.
+
+    Parameters
+    ----------
+    family
+        The distribution of the outcomes, with its link.
+    max_rank
+        The most latent dimensions. It must be below the number of nodes.
+    rank
+        If given, the dimension is fixed at this and `max_rank` is ignored.
+    intercept
+        Whether beta starts with an intercept.
+    node_effects
+        Whether to add a_i + a_j, normal with a learned scale and summing to zero.
+    """
+
+    family: Family
+    max_rank: int = eqx.field(default=10, static=True, kw_only=True)
+    rank: int | None = eqx.field(default=None, static=True, kw_only=True)
+    intercept: bool = eqx.field(default=True, static=True, kw_only=True)
+    node_effects: bool = eqx.field(default=False, static=True, kw_only=True)
+    prior: Prior = eqx.field(default_factory=Prior, kw_only=True)
+    structure: Structure = eqx.field(default_factory=Symmetric, kw_only=True)
+
+    def __check_init__(self) -> None:
+        if not isinstance(self.family, Family):
+            raise TypeError(f"family must be a Family, such as Poisson(), not {self.family!r}.")
+        if not isinstance(self.prior, Prior):
+            raise TypeError(f"prior must be a Prior, not {self.prior!r}.")
+        check_count("max_rank", self.max_rank, 0)
+        if self.rank is not None:
+            check_count("rank", self.rank, 0)
+
+    @property
+    def slots(self) -> int:
+        """How many dimensions, active or not, a draw holds."""
+        return self.max_rank if self.rank is None else self.rank
+
+    @property
+    def selects_dimension(self) -> bool:
+        return self.rank is None and self.max_rank > 0
+
+
+class Data(eqx.Module):
+    """One network, as arrays.
+
+    Parameters
+    ----------
+    outcome
+        Shape (node, node), with NaN where a pair is unobserved.
+    covariates
+        Shape (covariate, node, node), without the intercept.
+    offset
+        Shape (node, node): added to the linear predictor.
+    """
+
+    outcome: Array
+    covariates: Array | None = None
+    offset: Array | None = None
+
+
+class Parameters(eqx.Module):
+    """One value of every parameter, in the data's own units.
+
+    Parameters
+    ----------
+    beta
+        Shape (term,), the intercept first.
+    eigenvalues
+        Shape (rank,), exactly 0 where a dimension is inactive.
+    vectors
+        Shape (rank, node): U transposed, so its rows are orthonormal and sum to zero.
+    family
+        The family's parameters by name.
+    node_effects, node_scale
+        Shapes (node,) and (), if the model has node effects.
+    """
+
+    beta: Array
+    eigenvalues: Array
+    vectors: Array
+    family: Values = eqx.field(default_factory=dict)
+    node_effects: Array | None = None
+    node_scale: Array | None = None

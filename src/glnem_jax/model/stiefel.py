@@ -1,0 +1,69 @@
+"""The centred QR expansion: orthonormal vectors, each summing to zero, from a free matrix.
+
+Vectors are rows, so matrices are (rank, node). If X has independent standard normal entries and
+its centred rows factor as L U, with L lower triangular and positive on the diagonal, then U is
+uniform on the centred Stiefel manifold and independent of L.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def _factor(free: Array) -> tuple[Array, Array]:
+    """Return U and the inverse of L."""
+    rank, nodes = free.shape
+    centred = free - free.mean(1, keepdims=True)
+    if nodes >= 3 * rank + 6:
+        lower = lax.linalg.cholesky(centred @ centred.T, symmetrize_input=False)
+        inverse = _invert(lower)
+        return inverse @ centred, inverse
+    # Cholesky QR squares the condition number, which is large when X is nearly square.
+    q, r = jnp.linalg.qr(jnp.vstack([jnp.ones(nodes), centred]).T)
+    signs = jnp.where(jnp.diag(r) < 0, -1, 1)
+    return (q * signs).T[1:], _invert((r.T * signs)[1:, 1:])
+
+
+def _invert(lower: Array) -> Array:
+    return lax.linalg.triangular_solve(lower, jnp.eye(len(lower)), left_side=True, lower=True)
+
+
+@jax.custom_vjp
+def centred_qr(free: Array) -> Array:
+    """Orthonormalise the rows of a (rank, node) matrix in order, after centring them."""
+    return _factor(free)[0]
+
+
+def _forward(free: Array) -> tuple[Array, tuple[Array, Array]]:
+    vectors, inverse = _factor(free)
+    return vectors, (vectors, inverse)
+
+
+def _backward(factors: tuple[Array, Array], cotangent: Array) -> tuple[Array]:
+    vectors, inverse = factors
+    overlap = cotangent @ vectors.T
+    symmetric = jnp.where(jnp.tri(len(vectors), dtype=bool), overlap, overlap.T)
+    tangential = cotangent - cotangent.mean(1, keepdims=True) - symmetric @ vectors
+    return (inverse.T @ tangential,)
+
+
+centred_qr.defvjp(_forward, _backward)
+
+
+def expand(vectors: Array, noise: Array) -> Array:
+    """Draw a free matrix X given `centred_qr(X) = vectors`, from standard normal `noise`.
+
+    L comes from Bartlett's decomposition. The rows' means, which nothing depends on, stay 0.
+    """
+    rank, nodes = vectors.shape
+    row, column = jnp.arange(rank)[:, None], jnp.arange(nodes)
+    diagonal = jnp.sqrt(jnp.where(column > row, jnp.square(noise), 0).sum(1, keepdims=True))
+    lower = jnp.where(column[:rank] == row, diagonal, jnp.tril(noise[:, :rank], -1))
+    return lower @ vectors
+
+
+def project_out(free: Array, vectors: Array) -> Array:
+    """Return the unit vector along the part of `free` that is centred and normal to `vectors`."""
+    residual = free - free.mean()
+    residual -= (vectors @ residual) @ vectors
+    return residual * lax.rsqrt(residual @ residual)

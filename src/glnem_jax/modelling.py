@@ -1,0 +1,119 @@
+"""From the arguments of `fit` to a checked `Model`."""
+
+from typing import Literal
+
+import numpy as np
+import psutil
+
+from glnem_jax.data import Design
+from glnem_jax.inference.settings import Plan
+from glnem_jax.model.families import FAMILIES, Binomial, Family, Ordinal
+from glnem_jax.model.links import Link
+from glnem_jax.model.specification import Model, Prior, check_count
+from glnem_jax.model.structures import Symmetric
+
+
+def build_model(
+    design: Design,
+    *,
+    family: str | Family,
+    link: str | Link | None = None,
+    max_rank: int = 10,
+    rank: int | None = None,
+    node_effects: bool | Literal["auto"] = "auto",
+    prior: Prior | None = None,
+) -> Model:
+    """Return the model that these arguments of `fit` describe, or raise if it cannot be fitted."""
+    if node_effects not in (True, False, "auto"):
+        raise ValueError(f"node_effects must be True, False or 'auto', not {node_effects!r}.")
+    nodes = design.network.n_nodes
+    structure = Symmetric(self_pairs=design.network.self_pairs)
+    room = structure.largest_rank((nodes, nodes))
+    check_count("max_rank", max_rank, 0)
+    model = Model(
+        _choose_family(design, family, link),
+        max_rank=min(max_rank, room),
+        rank=rank,
+        intercept=design.has_intercept,
+        node_effects=design.has_node_term if node_effects == "auto" else bool(node_effects),
+        prior=Prior() if prior is None else prior,
+        structure=structure,
+    )
+    if model.slots > room:
+        raise ValueError(f"With {nodes} nodes the rank can be at most {room}, not {rank}.")
+    if not (design.terms or model.slots or model.node_effects):
+        raise ValueError("The model has no terms and no latent dimensions. Add an intercept.")
+    _check_outcome(design, model.family)
+    return model
+
+
+def check_memory(nodes: int, terms: int, slots: int, plan: Plan) -> None:
+    """Refuse a fit that would not fit in this machine's memory."""
+    cells, slots = nodes**2, min(slots, nodes)
+    preparing = 8 * cells * (6 + 4 * terms)
+    sampling = 4 * cells * plan.chains * (6 + 2 * terms)
+    draws = 4 * 4 * plan.chains * 2 * plan.draws * (slots + 1) * nodes
+    needed, total = preparing + sampling + draws, psutil.virtual_memory().total
+    if needed > total:
+        remedy = "fewer draws" if draws > needed / 2 else "a subset of the nodes or fewer terms"
+        raise MemoryError(
+            f"This fit of {nodes:,} nodes would need about {needed / 1e9:,.0f} GB of memory, and "
+            f"this machine has {total / 1e9:,.0f} GB. Use {remedy}, or fewer chains."
+        )
+
+
+def _choose_family(design: Design, family: str | Family, link: str | Link | None) -> Family:
+    if isinstance(family, Family):
+        if link is not None:
+            raise ValueError("Give the link to the family object, as in Bernoulli('probit').")
+        return family
+    if not isinstance(family, str) or family not in FAMILIES:
+        raise ValueError(f"Unknown family {family!r}. The families are: {', '.join(FAMILIES)}.")
+    options: dict[str, object] = {} if link is None else {"link": link}
+    if family == Binomial.name:
+        if design.pairs.trials is None:
+            raise ValueError(
+                "The binomial family needs trials= (the name of a column), or "
+                "family=Binomial(trials=...) if every pair has the same number."
+            )
+        options["trials"] = 1.0  # Each use of the family supplies its own pairs' trials.
+    if family == Ordinal.name:
+        outcome, labels = design.pairs.outcome, design.outcome_levels
+        levels = np.unique(outcome[~np.isnan(outcome)]) if labels is None else range(len(labels))
+        _check_variation(design)
+        options["levels"] = levels
+    return FAMILIES[family](**options)
+
+
+def _check_variation(design: Design) -> None:
+    seen = design.pairs.outcome[~np.isnan(design.pairs.outcome)]
+    if not len(seen):
+        raise ValueError(f"The outcome {design.outcome_name!r} is not observed for any pair.")
+    if design.pairs.trials is None and seen.min() == seen.max():
+        raise ValueError(
+            f"The outcome {design.outcome_name!r} is {seen[0]:g} for every observed pair, so there "
+            "is nothing to explain. If unlisted pairs are zeros, use Network.from_edges."
+        )
+
+
+def _check_outcome(design: Design, family: Family) -> None:
+    _check_variation(design)
+    pairs, name = design.pairs, design.outcome_name
+    if pairs.trials is not None and family.with_trials(pairs.trials) is family:
+        raise ValueError(f"trials= is for the binomial family, not for {family.name}.")
+    labels = design.outcome_levels
+    if labels is not None and len(labels) > 2 and not isinstance(family, Ordinal):
+        raise ValueError(f"The outcome {name!r} holds ordered categories. Use family='ordinal'.")
+    observed = ~np.isnan(pairs.outcome)
+    outside = np.flatnonzero(observed & ~family.with_trials(pairs.trials).in_support(pairs.outcome))
+    if len(outside):
+        plain = (kind() for kind in FAMILIES.values() if kind not in (Binomial, Ordinal))
+        suitable = [
+            other.name for other in plain if other.in_support(pairs.outcome[observed]).all()
+        ]
+        raise ValueError(
+            f"The {family.name} family needs each outcome to be {family.support}, but {name!r} is "
+            f"{pairs.outcome[outside[0]]:g} for the pair {design.describe_pair(outside[0])} "
+            f"({len(outside):,} of {observed.sum():,} pairs are outside). "
+            f"Families that allow these values: {', '.join(suitable)}."
+        )

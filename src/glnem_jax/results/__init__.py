@@ -1,0 +1,1 @@
+"""Labelled draws, predictions, checks, plots and files."""
