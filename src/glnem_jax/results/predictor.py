@@ -75,6 +75,10 @@ class Chunk:
         """Return the log density of these rows' outcomes `y`, of shape (row,)."""
         return self._apply("log_density", y)
 
+    def kernel(self, y: np.ndarray) -> np.ndarray:
+        """Return the log density without the family's normaliser."""
+        return self._apply("kernel", y)
+
     def cdf(self, y: np.ndarray) -> np.ndarray:
         """Return P(Y <= y), for `y` of shape (row,) in the family's support."""
         return self._apply("cdf", y)
