@@ -8,8 +8,23 @@ from glnem_jax.fitting import fit
 from glnem_jax.inference.settings import Sampler
 from glnem_jax.model import families, links
 from glnem_jax.model.specification import Prior
-from glnem_jax.results.fit import Fit
+from glnem_jax.results.checks import FitWarning
+from glnem_jax.results.export import to_arviz
+from glnem_jax.results.fit import Fit, load
 
 __version__ = version("glnem-jax")
 
-__all__ = ["Fit", "Network", "Prior", "Sampler", "core", "datasets", "families", "fit", "links"]
+__all__ = [
+    "Fit",
+    "FitWarning",
+    "Network",
+    "Prior",
+    "Sampler",
+    "core",
+    "datasets",
+    "families",
+    "fit",
+    "links",
+    "load",
+    "to_arviz",
+]

@@ -101,6 +101,7 @@ def _match(
     """Arrange each draw so that its terms lambda u u' are closest to the reference's."""
     overlaps = (vectors.reshape(-1, vectors.shape[-1]) @ directions.T).reshape(*values.shape, -1)
     scores = values[:, :, None].astype(float) * sizes * (np.square(overlaps) + _KINSHIP)
+    scores = np.nan_to_num(scores, posinf=0, neginf=0)  # One broken replicate must not end a batch.
     order = np.array([linear_sum_assignment(cost)[1] for cost in -scores.swapaxes(1, 2)])
     values, vectors = _permuted(values, vectors, order)
     matched = np.take_along_axis(overlaps, order[:, None], 1)[:, 0]

@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 import os
 import time
-import zipfile
 
 import jax
 import numpy as np
@@ -13,7 +12,7 @@ from glnem_jax.inference.records import record_size, unpack
 from glnem_jax.inference.run import Run
 from glnem_jax.inference.settings import Plan
 from glnem_jax.model.posterior import Posterior
-from glnem_jax.results.files import check_writable, replacing
+from glnem_jax.results.files import UNREADABLE, check_writable, read_arrays, replacing
 
 FORMAT_VERSION = 1
 _SECONDS_BETWEEN = 5.0
@@ -41,10 +40,10 @@ class Checkpoint:
         if not self.path.exists():
             return None
         try:
-            with np.load(self.path, allow_pickle=False) as file:
-                arrays = dict(file)
+            with self.path.open("rb") as file:
+                arrays = read_arrays(file)
             version, fingerprint = int(arrays["version"]), str(arrays["fingerprint"])
-        except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        except UNREADABLE as error:
             raise ValueError(
                 f"{self.path} exists and is not a glnem_jax checkpoint. Choose another path."
             ) from error

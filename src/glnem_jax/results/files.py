@@ -1,10 +1,23 @@
-"""Writing a file so that a failure leaves the old one whole."""
+"""Reading arrays without running anything, and writing so that a failure loses nothing."""
 
 import contextlib
 import os
 import uuid
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+UNREADABLE = (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile)
+"""What reading a foreign or damaged file can raise."""
+
+
+def read_arrays(file: BinaryIO) -> dict[str, np.ndarray]:
+    """Return the arrays of an ``.npz`` archive, refusing any that is pickled."""
+    with np.load(file, allow_pickle=False) as archive:
+        return dict(archive)
 
 
 def check_writable(path: str | os.PathLike[str]) -> Path:

@@ -2,103 +2,333 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
-from typing import Any
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal
 
+import jax
 import numpy as np
+import pandas as pd
 
 from glnem_jax.data import Design
 from glnem_jax.data.grids import bind
+from glnem_jax.data.tables import TableLike
 from glnem_jax.inference.convergence import Verdict, judge
 from glnem_jax.inference.records import Draws
-from glnem_jax.inference.run import Run, select
+from glnem_jax.inference.run import Run, name_leaves, select
 from glnem_jax.inference.settings import Plan
+from glnem_jax.model.families import Family
 from glnem_jax.model.specification import Model, check_count
+from glnem_jax.results import checks, export, prediction, report, saving, summaries
 from glnem_jax.results.alignment import align
 from glnem_jax.results.monitor import complete
-from glnem_jax.results.predictor import chunks, flatten
+
+if TYPE_CHECKING:
+    from glnem_jax.results.plots import Plots
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """A posterior, as returned by `glnem_jax.fit`."""
+    """A posterior, as returned by `glnem_jax.fit`. Print it for a report.
+
+    Attributes
+    ----------
+    design, model, plan
+        The data as the model saw them, the model, and the sampler's settings with its seed.
+    draws
+        NumPy arrays with axes (chain, draw). The latent dimensions have one order and one set of
+        signs throughout, and an inactive dimension's vector is 0.
+    run
+        The chains' states, with any draws that only some chains had made when they stopped.
+    padded_slots
+        The dimensions that the chains' states hold, which may be more than the model has.
+    """
 
     design: Design
     model: Model
     plan: Plan
     draws: Draws
     run: Run
-    """The chains' states, without their draws."""
+    padded_slots: int | None = None
 
     @classmethod
     def from_run(cls, design: Design, model: Model, plan: Plan, run: Run) -> "Fit":
-        draws = run.draws()
-        trimmed = dataclasses.replace(
-            draws.parameters,
-            eigenvalues=draws.parameters.eigenvalues[:, :, : model.slots],
-            vectors=draws.parameters.vectors[:, :, : model.slots],
-        )
-        draws = align(dataclasses.replace(draws, parameters=trimmed))
-        return cls(design, model, plan, draws, run.with_draws(None))
-
-    def replicates(self, count: int, seed: int = 0) -> Iterator[np.ndarray]:
-        """Yield `count` posterior predictive outcomes of `design.pairs`, one vector at a time."""
-        check_count("draws", count, 1)
-        parameters, random = flatten(self.draws), np.random.default_rng(seed)
-        for index in np.arange(count) * len(parameters.beta) // count:
-            one = select(parameters, slice(index, index + 1))
-            parts = chunks(self.model.family, one, self.design.pairs)
-            yield np.concatenate([chunk.sample(random)[0] for chunk in parts])
-
-    @property
-    def plot(self) -> Any:
-        from glnem_jax.results.plots import Plots
-
-        return Plots(self)
-
-    def goodness_of_fit(self, statistics: Any = None, *, draws: int = 200, seed: int = 0) -> Any:
-        from glnem_jax.results.goodness import goodness_of_fit
-
-        return goodness_of_fit(self, statistics, draws=draws, seed=seed)
-
-    def residuals(self, *, seed: int = 0) -> Any:
-        from glnem_jax.results.goodness import residuals
-
-        return residuals(self, seed=seed)
-
-    def criteria(self) -> Any:
-        from glnem_jax.results.criteria import criteria
-
-        return criteria(self)
-
-    def log_likelihood(self, *, draws: int | None = None) -> np.ndarray:
-        from glnem_jax.results.criteria import log_likelihood
-
-        return log_likelihood(self, draws=draws)
+        """Return the fit that a finished or interrupted run amounts to."""
+        draws, rest = _split(run)
+        slots = draws.parameters.eigenvalues.shape[-1]
+        return cls(design, model, plan, align(_checked(draws, model)), rest, slots)
 
     @property
     def timings(self) -> dict[str, float]:
         """Seconds spent, under "compile", "warmup" and "draws"."""
         return dict(self.run.timings)
 
+    @property
+    def pair_counts(self) -> pd.Series:
+        """How many pairs were used, and how many were left out for each reason."""
+        return pd.Series(self.design.counts, name="pairs")
+
     @functools.cached_property
     def verdict(self) -> Verdict:
         """Whether the chains have converged."""
         return judge(self.draws, self.plan.target_ess or 400, self.design.terms)
 
+    @functools.cached_property
+    def identifiability(self) -> checks.Identifiability:
+        """Whether the covariates' node averages are enough to identify the coefficients."""
+        return checks.Identifiability(self.design.node_averaged_rank(), len(self.design.terms))
+
     def warn(self) -> None:
-        """Issue one warning for each thing that is wrong with the fit."""
+        """Issue one `FitWarning` for each thing that is wrong with the fit."""
+        for problem in checks.problems(self):
+            warnings.warn(problem, checks.FitWarning, stacklevel=3)
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """Return a row for each quantity that the order and signs of dimensions do not affect.
+
+        The columns are the posterior ``mean`` and ``sd``, the ``lower`` and ``upper`` ends of the
+        equal-tailed interval of probability `level`, the mean's Monte Carlo error ``mcse``, the
+        bulk effective sample size ``ess``, and ``rhat``.
+        """
+        return summaries.summary(self.draws, self.design.terms, level)
+
+    def dimension_probabilities(self, *, errors: bool = False) -> pd.Series | pd.DataFrame:
+        """Return P(K = k) for k = 0..max_rank; with `errors`, beside its Monte Carlo error."""
+        table = summaries.dimension_probabilities(self.draws)
+        return table if errors else table["probability"]
+
+    def dimensions(self, level: float = 0.95) -> pd.DataFrame:
+        """Return each aligned dimension's ``inclusion`` probability, and its eigenvalue if active.
+
+        A positive eigenvalue is assortative: nodes on the same side have higher outcomes.
+        """
+        return summaries.dimensions(self.draws, level)
+
+    def positions(
+        self, *, sd: bool = False, scaled: bool = False, min_inclusion: float = 0.5
+    ) -> pd.DataFrame:
+        """Return the mean of U: a row for each node, and a column for each aligned dimension.
+
+        A dimension is averaged over the draws in which it is active. Dimensions with nearly equal
+        eigenvalues are first rotated together to face their mean.
+
+        Parameters
+        ----------
+        sd
+            Return the posterior standard deviations instead.
+        scaled
+            Multiply each dimension by the root of its eigenvalue's size, so that a product of two
+            nodes' coordinates is on the scale of the linear predictor.
+        min_inclusion
+            Leave out dimensions that are active in a smaller share of the draws.
+        """
+        labels = self.design.network.labels
+        return summaries.positions(self.draws, labels, sd, scaled, min_inclusion)
+
+    def node_effects(self, level: float = 0.95) -> pd.DataFrame:
+        """Return each node's effect on the linear predictor. The effects sum to zero."""
+        return summaries.node_effects(self.draws, self.design.network.labels, level)
+
+    def latent_term(self) -> pd.DataFrame:
+        """Return the (node, node) posterior mean of U Lambda U', which needs no alignment."""
+        return summaries.latent_term(self.draws, self.design.network.labels)
+
+    def theta(self, *, seed: int = 0) -> np.ndarray:
+        """Return (chain, draw, max_rank) posterior draws of the SS-IBP's decreasing theta.
+
+        They follow the prior's order of dimensions, which is not the aligned one.
+        """
+        return summaries.theta(self.draws, self.model, seed)
+
+    def predict(
+        self,
+        new_dyads: TableLike | None = None,
+        *,
+        nodes: TableLike | None = None,
+        pairs: Literal["all", "observed", "unobserved"] = "all",
+        interval: Literal["mean", "predictive"] = "mean",
+        level: float = 0.95,
+        draws: int | None = None,
+        seed: int = 0,
+        source: str = "source",
+        target: str = "target",
+    ) -> pd.DataFrame:
+        """Return the expected outcome of each pair.
+
+        Parameters
+        ----------
+        new_dyads
+            Pairs of the network's nodes, with the dyad columns that the formula uses. The default
+            is every pair that can exist.
+        nodes
+            Changed node covariates, for any of the nodes and any of the columns.
+        pairs
+            Keep only the pairs that have an outcome, or only those that have none.
+        interval, level
+            Whether the interval is for the expected outcome or for a new outcome, and its
+            probability.
+        draws
+            How many evenly spaced draws to use. The default is all of them, or as many as keep
+            draws times pairs within 50 million, but at least 400.
+        seed
+            Seeds the new outcomes behind a predictive interval.
+        source, target
+            The columns of `new_dyads` that hold the labels.
+
+        Returns
+        -------
+        DataFrame
+            ``source``, ``target``, ``mean``, ``lower``, ``upper``, ``zero_probability`` and
+            ``observed``. A pair with a missing covariate has NaN predictions.
+        """
+        chosen = prediction.choose_pairs(self.design, new_dyads, nodes, pairs, source, target)
+        return prediction.predict(self, chosen, interval, level, draws, seed)
+
+    def replicates(self, count: int, seed: int = 0) -> Iterator[np.ndarray]:
+        """Yield `count` posterior predictive outcomes of `design.pairs`, one vector at a time.
+
+        Unobserved pairs are simulated too. A pair with a missing covariate is NaN.
+        """
+        check_count("draws", count, 1)
+        return prediction.replicates(self, count, seed)
+
+    def simulate(self, *, draws: int = 10, seed: int = 0) -> np.ndarray:
+        """Return posterior predictive networks, as symmetric (draw, node, node) matrices.
+
+        Nodes are in the order of ``design.network.labels``. Cells that are no pair, and pairs
+        with a missing covariate, are NaN.
+        """
+        outcomes, pairs = self.replicates(draws, seed), self.design.pairs
+        networks = np.full((draws, *[self.design.network.n_nodes] * 2), np.nan)
+        for network, outcome in zip(networks, outcomes, strict=True):
+            network[pairs.source, pairs.target] = network[pairs.target, pairs.source] = outcome
+        return networks
+
+    @property
+    def plot(self) -> "Plots":
+        """The fit's Matplotlib plots, as methods."""
+        from glnem_jax.results.plots import Plots
+
+        return Plots(self)
+
+    def goodness_of_fit(self, statistics: Any = None, *, draws: int = 200, seed: int = 0) -> Any:
+        """Compare statistics of the network with those of `draws` predictive networks.
+
+        See `glnem_jax.results.goodness.goodness_of_fit`.
+        """
+        from glnem_jax.results.goodness import goodness_of_fit
+
+        return goodness_of_fit(self, statistics, draws=draws, seed=seed)
+
+    def residuals(self, *, seed: int = 0) -> pd.DataFrame:
+        """Return randomised quantile residuals. See `glnem_jax.results.goodness.residuals`."""
+        from glnem_jax.results.goodness import residuals
+
+        return residuals(self, seed=seed)
+
+    def criteria(self) -> Any:
+        """Return the information criteria. See `glnem_jax.results.criteria.criteria`."""
+        from glnem_jax.results.criteria import criteria
+
+        return criteria(self)
+
+    def log_likelihood(self, *, draws: int | None = None) -> np.ndarray:
+        """Return a (chain, draw, observed pair) array, evenly thinned to `draws` a chain."""
+        from glnem_jax.results.criteria import log_likelihood
+
+        return log_likelihood(self, draws=draws)
+
+    @functools.cached_property
+    def idata(self) -> Any:
+        """The draws as ArviZ's own type. See `to_arviz`."""
+        return self.to_arviz()
+
+    def to_arviz(self, *, log_likelihood: bool = False, draws: int | None = None) -> Any:
+        """Return an `InferenceData` under ArviZ 0.x, and a `DataTree` under 1.x.
+
+        Parameters
+        ----------
+        log_likelihood
+            Add each observed pair's log likelihood, which ``az.loo`` and ``az.compare`` need. It
+            takes 8 bytes for each draw and pair.
+        draws
+            Thin every group evenly to this many draws a chain.
+        """
+        pointwise = self.log_likelihood(draws=draws) if log_likelihood else None
+        return export.wrap(export.fit_groups(self.draws, self.design, draws, pointwise))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit, with its data, to one netCDF file for `glnem_jax.load` or ArviZ."""
+        saving.save(self, path)
 
     def draw_more(self, draws: int, *, progress: bool = True) -> "Fit":
-        """Return a fit whose chains have continued for `draws` more draws each."""
+        """Return a fit whose chains have continued for `draws` more draws each.
+
+        The draws are those that an unbroken run would have made. Ctrl-C keeps the ones so far.
+        """
         check_count("draws", draws, 1)
-        run = self.run.with_draws(self.draws)
-        run.wanted = run.stored + draws
-        posterior = bind(self.model, self.design.pairs, self.design.network.n_nodes)
-        complete(
-            run,
-            posterior,
-            dataclasses.replace(self.plan, draws=run.wanted, target_ess=None),
-            progress,
+        run = dataclasses.replace(
+            self.run, chains=list(self.run.chains), wanted=draws, timings=self.timings
         )
-        return Fit.from_run(self.design, self.model, self.plan, run)
+        nodes = self.design.network.n_nodes
+        posterior = bind(self.model, self.design.pairs, nodes, self.padded_slots)
+        complete(run, posterior, dataclasses.replace(self.plan, target_ess=None), progress)
+        more, rest = _split(run, min(run.stored, draws))
+        parts = self.draws, _checked(more, self.model)
+        joined = jax.tree.map(lambda *leaves: np.concatenate(leaves, 1), *parts)
+        return dataclasses.replace(self, draws=align(joined), run=rest)
+
+    def __repr__(self) -> str:
+        return report.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return report.as_html(self)
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    formula: str | None = None,
+    context: Mapping[str, Any] | None = None,
+    family: Family | None = None,
+) -> Fit:
+    """Read a file that `Fit.save` wrote. Nothing in the file is run.
+
+    Parameters
+    ----------
+    formula, context
+        Needed only to predict new rows, and only if the formula used `context` or calls a function
+        that is not known to be harmless. Pass them as they were passed to `fit`.
+    family
+        Needed if the fit had a family or link of your own. Pass the same family object.
+    """
+    return Fit(**saving.read(path, formula, context, family))
+
+
+def _split(run: Run, count: int | None = None) -> tuple[Draws, Run]:
+    """Return each chain's first `count` draws, and the run with those that are left over."""
+    count = run.stored if count is None else count
+    chains = []
+    for chain in run.chains:
+        is_ahead = chain.stored > count
+        rest = [jax.tree.map(lambda x: x[count:].copy(), chain.joined())] if is_ahead else []
+        chains.append(chain._replace(pieces=tuple(rest)))
+    draws = select(run.draws(), np.s_[:, :count])
+    return draws, dataclasses.replace(run, chains=chains, timings=dict(run.timings))
+
+
+def _checked(draws: Draws, model: Model) -> Draws:
+    """Drop the slots that only padded a fixed rank, and refuse draws that are not finite."""
+    parameters = dataclasses.replace(
+        draws.parameters,
+        eigenvalues=draws.parameters.eigenvalues[:, :, : model.slots],
+        vectors=draws.parameters.vectors[:, :, : model.slots],
+    )
+    arrays = name_leaves(parameters) | {"log_likelihood": draws.log_likelihood}
+    if broken := [name for name, array in arrays.items() if not np.isfinite(array).all()]:
+        raise FloatingPointError(
+            f"The sampler broke down: some draws of {', '.join(broken)} are not finite. Look for "
+            "extreme outcomes or offsets, and try precision='double' or another family."
+        )
+    return dataclasses.replace(draws, parameters=parameters)

@@ -1,14 +1,19 @@
 """Driving a run for a person: a progress bar, checkpoints, and Ctrl-C."""
 
+import time
 import warnings
 
+import jax
+import numpy as np
 from tqdm import tqdm
 
 from glnem_jax.inference.driver import drive
-from glnem_jax.inference.run import Run
+from glnem_jax.inference.programs import cast, compile_programs
+from glnem_jax.inference.run import Run, name_leaves
 from glnem_jax.inference.settings import Plan
 from glnem_jax.model.posterior import Posterior
 from glnem_jax.results.checkpoint import Checkpoint
+from glnem_jax.results.checks import FitWarning
 
 _FORMAT = "{desc:<9} {percentage:3.0f}%|{bar:30}| {elapsed}<{remaining}"
 
@@ -32,6 +37,7 @@ def complete(
             if checkpoint is not None:
                 checkpoint.write_if_due(run)
 
+        _check_layout(run, posterior, plan)
         try:
             drive(run, posterior, plan, watch)
         except KeyboardInterrupt:
@@ -39,8 +45,27 @@ def complete(
                 raise
             warnings.warn(
                 f"Interrupted: keeping the {run.stored} draws that each chain has made.",
+                FitWarning,
                 stacklevel=3,
             )
         finally:
             if checkpoint is not None:
                 checkpoint.write(run)
+
+
+def _check_layout(run: Run, posterior: Posterior, plan: Plan) -> None:
+    """Refuse to continue chains whose states another release of the sampler wrote."""
+    states = [chain.state for chain in run.chains if chain.state]
+    if not states:
+        return
+    started = time.perf_counter()
+    with jax.enable_x64(run.double):  # The driver then finds these programs compiled.
+        template = compile_programs(cast(posterior), plan.sampler).template
+    run.timings["compile"] += time.perf_counter() - started
+    blank = name_leaves(jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), template))
+    layouts = [{name: (x.shape, x.dtype) for name, x in s.items()} for s in (blank, *states)]
+    if any(layout != layouts[0] for layout in layouts):
+        raise ValueError(
+            "These chains were saved by a release of glnem-jax whose sampler keeps a different "
+            "state, so they cannot be continued. Use that release, or start a new fit."
+        )

@@ -1,0 +1,145 @@
+"""What can be wrong with a fit, and what to do about it.
+
+These run in every fit, so the checks of the data need only the family's mean under a few draws.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from glnem_jax.inference.convergence import MAX_RHAT
+from glnem_jax.inference.driver import MAX_ROUNDING
+from glnem_jax.model.families import Poisson
+from glnem_jax.results.predictor import chunks, flatten
+
+if TYPE_CHECKING:
+    from glnem_jax.results.fit import Fit
+
+_MOST_AT_MAX_RANK = 0.1
+_MOST_DIVERGING = 0.001  # Of the iterations. Rarer ones are only counted in the report.
+_RESIDUAL_DRAWS = 9
+_LEAST_SCORE = 4.0  # In standard errors.
+_LEAST_RATIO = 1.25  # A large network can detect an excess of variance too small to matter.
+
+
+class FitWarning(UserWarning):
+    """A fit should not be relied on as it stands. The message says what to do."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Identifiability:
+    """The rank of the (node, term) matrix of each node's mean covariates, and the term count."""
+
+    rank: int
+    terms: int
+
+    @property
+    def guaranteed(self) -> bool:
+        """Whether the rank is full. That is sufficient to identify beta, but not necessary."""
+        return self.rank == self.terms
+
+    def __str__(self) -> str:
+        found = f"The node-averaged covariates have rank {self.rank} of {self.terms}"
+        if self.guaranteed:
+            return f"{found}, so the coefficients are identified."
+        return f"{found}, so the latent term may be able to stand in for some of them."
+
+
+def problems(fit: "Fit") -> Iterator[str]:
+    """Yield one message for each thing that is wrong."""
+    yield from _sampling_problems(fit)
+    model = fit.model
+    shape = (fit.design.network.n_nodes,) * 2
+    if model.selects_dimension and model.max_rank < model.structure.largest_rank(shape):
+        share = np.mean(fit.draws.dimension == model.max_rank)
+        if share > _MOST_AT_MAX_RANK:
+            yield (
+                f"The dimension is at its limit of {model.max_rank} in {share:.0%} of the draws, "
+                f"so the network may have more. Fit again with max_rank={2 * model.max_rank}."
+            )
+    is_poisson = isinstance(model.family, Poisson)
+    if is_poisson or not model.node_effects:
+        yield from _residual_problems(fit, is_poisson)
+
+
+def _sampling_problems(fit: "Fit") -> Iterator[str]:
+    verdict, statistics = fit.verdict, fit.draws.statistics
+    if verdict.largest_rhat > MAX_RHAT:
+        yield (
+            f"The chains disagree: R-hat is {verdict.largest_rhat:.3f} for {verdict.least_agreed}, "
+            f"and should be at most {MAX_RHAT}. Continue them with fit.draw_more(), or fit again "
+            f"with warmup={2 * fit.plan.warmup}."
+        )
+    elif not verdict.converged:
+        yield (
+            f"There are too few effective draws: {verdict.smallest_ess:.0f} for {verdict.slowest}, "
+            f"against a target of {verdict.target_ess:g}. Continue the chains with fit.draw_more()."
+        )
+    count = int(statistics["diverging"].sum())
+    if count > _MOST_DIVERGING * statistics["iterations"].sum():
+        higher = 1 - (1 - fit.plan.sampler.target_acceptance) / 4
+        yield (
+            f"The sampler diverged before {count:,} of {statistics['diverging'].size:,} draws, so "
+            "it may have missed part of the posterior. Fit again with "
+            f"sampler=Sampler(target_acceptance={higher:.4g})."
+        )
+    rounding = float(statistics["rounding_error"].max())
+    if rounding > MAX_ROUNDING and not fit.run.double:
+        yield (
+            f"Rounding in float32 puts an error of about {rounding:.2g} into the sampler's accept "
+            f"step, where {MAX_ROUNDING} is safe. Fit again with precision='double'."
+        )
+
+
+def _residual_problems(fit: "Fit", is_poisson: bool) -> Iterator[str]:
+    # If the model holds, a posterior draw is as good as the truth, so tests need no correction.
+    pairs = fit.design.pairs.take(~np.isnan(fit.design.pairs.outcome))
+    parts = chunks(fit.model.family, flatten(fit.draws, _RESIDUAL_DRAWS), pairs)
+    means = np.concatenate([chunk.mean() for chunk in parts], axis=1)
+    if is_poisson and (ratio := _excess([_dispersion(pairs.outcome, mean) for mean in means])):
+        yield (
+            f"The counts are over-dispersed: their variance is about {ratio:.1f} times what a "
+            "Poisson allows, which makes intervals too narrow and can add dimensions. Fit again "
+            "with family='negative_binomial'."
+        )
+    if not fit.model.node_effects:
+        ends = np.concatenate([pairs.source, pairs.target[pairs.source != pairs.target]])
+        rows = np.append(np.arange(len(pairs)), np.flatnonzero(pairs.source != pairs.target))
+        if ratio := _excess([_activity(ends, (pairs.outcome - mean)[rows]) for mean in means]):
+            yield (
+                "Degrees are more varied than the model allows: the nodes' totals stray from it "
+                f"with about {ratio:.1f} times the expected variance. Fit again with "
+                "node_effects=True."
+            )
+
+
+def _excess(tests: list[tuple[float, float]]) -> float | None:
+    """Return the typical ratio of variances, if it is both clearly and usefully above 1."""
+    score, ratio = np.median(tests, axis=0)
+    return float(ratio) if score > _LEAST_SCORE and ratio > _LEAST_RATIO else None
+
+
+def _dispersion(y: np.ndarray, mean: np.ndarray) -> tuple[float, float]:
+    """Return a z-score for extra-Poisson variance, and the ratio of variance to mean.
+
+    For a Poisson count, (y - mean)^2 - y has mean 0 and variance 2 mean^2.
+    """
+    weight = 1 / (1 + mean)  # Neither the largest counts nor the smallest means may dominate.
+    excess = weight @ (np.square(y - mean) - y)
+    # The 4 keeps one double count in a nearly empty network from being significant.
+    return excess / np.sqrt(2 * np.square(weight * mean).sum() + 4), 1 + excess / (weight @ mean)
+
+
+def _activity(nodes: np.ndarray, residuals: np.ndarray) -> tuple[float, float]:
+    """Return a z-score for correlation among each node's residuals, and their totals' inflation.
+
+    The residuals supply their own variances, so this holds for any family.
+    """
+    residuals = residuals / (np.abs(residuals).max() or 1)
+    totals, squares, fourths = (np.bincount(nodes, residuals**power) for power in (1, 2, 4))
+    variance = 2 * (np.square(squares) - fourths).sum()
+    if not variance > 0:
+        return 0.0, 1.0
+    return (totals @ totals - squares.sum()) / np.sqrt(variance), totals @ totals / squares.sum()

@@ -1,0 +1,144 @@
+"""Draws as ArviZ's groups, and back. ArviZ and xarray are slow to import, so that waits."""
+
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from glnem_jax.data import Design
+from glnem_jax.inference.records import Draws
+from glnem_jax.inference.run import select
+from glnem_jax.model.specification import Parameters
+from glnem_jax.results.alignment import align
+from glnem_jax.results.predictor import evenly
+from glnem_jax.results.summaries import rank_labels
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+# ArviZ 0.x would take a statistic called "log_likelihood" for the pointwise one.
+_TOTAL = "total_log_likelihood"
+_NOT_OF_FAMILY = ("beta", "dimension", "eigenvalues", "node_scale")
+
+
+def to_arviz(
+    draws: Draws, terms: Sequence[str] | None = None, nodes: Sequence[str] | None = None
+) -> Any:
+    """Return the draws of `glnem_jax.core.sample` as ArviZ's own type, laid out like `Fit.idata`.
+
+    Parameters
+    ----------
+    draws
+        With axes (chain, draw). An axis that `vmap` put before them becomes the dimension
+        ``replicate`` (then ``replicate_2``, ...), and each replicate is aligned on its own.
+    terms, nodes
+        Labels for the coefficients and the nodes. The default numbers them from 0.
+    """
+    if not isinstance(draws, Draws) or np.ndim(draws.log_likelihood) < 2:
+        raise TypeError("to_arviz takes Draws with axes (chain, draw). For a Fit, use fit.idata.")
+    draws = jax.tree.map(np.asarray, draws)
+    batch = draws.log_likelihood.shape[:-2]
+    aligned = [align(select(draws, index)) for index in np.ndindex(batch)]
+
+    def gathered(*leaves: np.ndarray) -> np.ndarray:
+        shape = leaves[0].shape
+        return np.stack(leaves, 2).reshape(*shape[:2], *batch, *shape[2:])
+
+    return wrap(_groups(jax.tree.map(gathered, *aligned), terms, nodes))
+
+
+def fit_groups(
+    draws: Draws, design: Design, count: int | None = None, pointwise: np.ndarray | None = None
+) -> "dict[str, xr.Dataset]":
+    """Return a fit's groups, with `count` draws a chain and any `pointwise` log likelihood."""
+    import xarray as xr
+
+    if count is not None:
+        draws = select(draws, np.s_[:, evenly(draws.log_likelihood.shape[1], count)])
+    labels = design.network.labels.to_numpy(object)
+    groups = _groups(draws, design.terms, labels)
+    rows = np.flatnonzero(~np.isnan(design.pairs.outcome))
+    pairs = {
+        "dyad": rows,
+        "source": ("dyad", labels[design.pairs.source[rows]]),
+        "target": ("dyad", labels[design.pairs.target[rows]]),
+    }
+    outcome = "dyad", design.pairs.outcome[rows], {"long_name": design.outcome_name}
+    groups["observed_data"] = xr.Dataset({"outcome": outcome}, pairs)
+    if pointwise is not None:
+        groups["log_likelihood"] = xr.Dataset(
+            {"outcome": (("chain", "draw", "dyad"), pointwise)},
+            {**groups["sample_stats"].coords, **pairs},
+        )
+    return groups
+
+
+def wrap(groups: "Mapping[str, xr.Dataset]") -> Any:
+    """Return the groups in the container that the installed ArviZ works with."""
+    import arviz as az
+    import xarray as xr
+
+    if az.__version__.startswith("0."):
+        return az.InferenceData(**groups)
+    return xr.DataTree.from_dict(groups)
+
+
+def from_groups(posterior: "xr.Dataset", sample_stats: "xr.Dataset") -> Draws:
+    """Return the draws that a fit's groups hold."""
+    arrays: dict[Any, Any] = {name: array.values for name, array in posterior.variables.items()}
+    statistics: dict[Any, Any] = {name: array.values for name, array in sample_stats.items()}
+    parameters = Parameters(
+        beta=arrays["beta"],
+        eigenvalues=arrays["eigenvalues"],
+        vectors=arrays["positions"].swapaxes(-1, -2).copy(),
+        family={str(name): arrays[name] for name in posterior if name not in _NOT_OF_FAMILY},
+        node_effects=arrays.get("node_effects"),
+        node_scale=arrays.get("node_scale"),
+    )
+    return Draws(parameters, statistics.pop(_TOTAL), statistics)
+
+
+def _groups(draws: Draws, terms: Any, nodes: Any) -> "dict[str, xr.Dataset]":
+    import xarray as xr
+
+    parameters, shape = draws.parameters, draws.log_likelihood.shape
+    replicates = ["replicate" + (f"_{k + 1}" if k else "") for k in range(len(shape) - 2)]
+    lead = ("chain", "draw", *replicates)
+    samples = {name: np.arange(size) for name, size in zip(lead, shape, strict=True)}
+    slots, size = parameters.vectors.shape[-2:]
+    coordinates: dict[str, Any] = samples | {
+        "term": _labels("terms", terms, parameters.beta.shape[-1]),
+        "node": _labels("nodes", nodes, size),
+        "rank": rank_labels(slots).to_numpy(),
+    }
+    variables: dict[str, Any] = {
+        "beta": ((*lead, "term"), parameters.beta),
+        "dimension": (lead, draws.dimension),
+        "eigenvalues": ((*lead, "rank"), parameters.eigenvalues),
+    }
+    for name, value in parameters.family.items():
+        axes = [f"{name}_dim_{k}" for k in range(value.ndim - len(lead))]
+        coordinates |= {axis: np.arange(value.shape[len(lead) + k]) for k, axis in enumerate(axes)}
+        variables[name] = (*lead, *axes), value
+    # ArviZ summarises and plots every data variable, and 1.x refuses more than 40 panels. As
+    # coordinates, the arrays over nodes are indexed just the same but left out of those defaults.
+    coordinates["positions"] = (*lead, "node", "rank"), parameters.vectors.swapaxes(-1, -2)
+    if parameters.node_effects is not None:
+        coordinates["node_effects"] = (*lead, "node"), parameters.node_effects
+        variables["node_scale"] = lead, parameters.node_scale
+    statistics = draws.statistics | {_TOTAL: draws.log_likelihood}
+    about = {"inference_library": "glnem_jax", "inference_library_version": version("glnem-jax")}
+    return {
+        "posterior": xr.Dataset(variables, coordinates, about),
+        "sample_stats": xr.Dataset({k: (lead, v) for k, v in statistics.items()}, samples, about),
+    }
+
+
+def _labels(name: str, labels: Any, count: int) -> np.ndarray:
+    if labels is None:
+        return np.arange(count)
+    if len(labels) != count:
+        raise ValueError(f"The draws have {count} {name}, but {len(labels)} labels were given.")
+    return np.array(list(labels))

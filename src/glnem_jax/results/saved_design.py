@@ -1,0 +1,84 @@
+"""A design read from a file, whose formula is not evaluated unless that is safe."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from glnem_jax.data import Design, Pairs, build_design, is_plain_formula
+
+_FACTS = ("outcome_name", "has_intercept", "has_node_term", "uses_context")
+
+
+def describe(design: Design) -> dict[str, Any]:
+    """Return what a `SavedDesign` needs besides the network and the pairs, fit for JSON."""
+    if isinstance(design, SavedDesign):
+        return design.facts
+    names = ("formula", "terms", "outcome_levels", "counts", *_FACTS)
+    options = {"missing": design._coding.missing, "trials": design._coding.variables.trials}
+    return {name: getattr(design, name) for name in names} | {"options": options}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class SavedDesign(Design):
+    """The stored pairs of a fit. The formula is needed again only to code new rows."""
+
+    facts: dict[str, Any] = dataclasses.field(repr=False)
+
+    @classmethod
+    def restore(cls, facts: dict[str, Any], network: Any, pairs: Pairs) -> "SavedDesign":
+        """Undo `describe`."""
+        terms, levels = tuple(facts["terms"]), facts["outcome_levels"]
+        levels = None if levels is None else tuple(levels)
+        no_coding: Any = None
+        return cls(
+            facts["formula"], network, pairs, terms, levels, facts["counts"], no_coding, facts
+        )
+
+    @property
+    def outcome_name(self) -> str:
+        return self.facts["outcome_name"]
+
+    @property
+    def has_intercept(self) -> bool:
+        return self.facts["has_intercept"]
+
+    @property
+    def has_node_term(self) -> bool:
+        return self.facts["has_node_term"]
+
+    @property
+    def uses_context(self) -> bool:
+        return self.facts["uses_context"]
+
+    def new_pairs(self, table: Any, **options: Any) -> Pairs:
+        return self._rebuilt.new_pairs(table, **options)
+
+    def rebuild(self, formula: str, context: Mapping[str, Any] | None) -> Design:
+        """Evaluate a trusted formula, which must give the stored pairs."""
+        design = build_design(formula, self.network, context=context, **self.facts["options"])
+        if design.terms != self.terms or not _agree(design.pairs, self.pairs):
+            raise ValueError(
+                f"The formula {formula!r} does not give the terms and values that were fitted, "
+                f"which came from {self.formula!r}. Pass the original formula and context."
+            )
+        return dataclasses.replace(design, pairs=self.pairs)
+
+    @functools.cached_property
+    def _rebuilt(self) -> Design:
+        if self.uses_context or not is_plain_formula(self.formula):
+            raise ValueError(
+                f"Coding new rows would run the saved formula {self.formula!r}, which relies on "
+                "code or names that a file is not trusted with. If you trust it, pass it again: "
+                "load(path, formula=..., context=...)."
+            )
+        return self.rebuild(self.formula, None)
+
+
+def _agree(first: Pairs, second: Pairs) -> bool:
+    """Whether the numbers match, up to the rounding that differs between machines."""
+    one, other = (np.column_stack([p.outcome, p.offset, p.covariates]) for p in (first, second))
+    sizes = np.abs(np.nan_to_num(other)).max(0)
+    return one.shape == other.shape and np.allclose(one, other, 0, 1e-9 * sizes, equal_nan=True)

@@ -1,0 +1,110 @@
+"""Labelled tables from aligned draws. `Fit` documents each one."""
+
+import functools
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from glnem_jax.inference import convergence
+from glnem_jax.inference.records import Draws
+from glnem_jax.model.specification import Model
+from glnem_jax.model.ssibp import SSIBP
+from glnem_jax.results.alignment import position_draws
+from glnem_jax.results.predictor import flatten
+
+_ESTIMATES = ["mean", "sd", "lower", "upper"]
+_DRAWS_AT_ONCE = 256
+
+
+def tails(level: float) -> np.ndarray:
+    """Return the probabilities at the ends of an equal-tailed interval."""
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+    return np.array([1 - level, 1 + level]) / 2
+
+
+def rank_labels(slots: int) -> pd.Index:
+    """Return the labels of the aligned dimensions, which count from 1."""
+    return pd.RangeIndex(1, slots + 1, name="rank")
+
+
+def summary(draws: Draws, terms: Sequence[str], level: float) -> pd.DataFrame:
+    checks = convergence.standard_error, convergence.bulk_ess, convergence.rhat
+    rows = {
+        name: [*_estimates(values, level), *(check(values) for check in checks)]
+        for name, values in convergence.identified(draws, terms).items()
+    }
+    return pd.DataFrame.from_dict(rows, "index", columns=[*_ESTIMATES, "mcse", "ess", "rhat"])
+
+
+def dimension_probabilities(draws: Draws) -> pd.DataFrame:
+    index = pd.RangeIndex(draws.parameters.eigenvalues.shape[-1] + 1, name="K")
+    hits = np.equal.outer(index.to_numpy(), np.asarray(draws.dimension))
+    rows = [(hit.mean(), convergence.standard_error(hit)) for hit in hits]
+    return pd.DataFrame(rows, index, ["probability", "mcse"])
+
+
+def dimensions(draws: Draws, level: float) -> pd.DataFrame:
+    rows = [
+        [np.mean(values != 0), *_estimates(values[values != 0], level)]
+        for values in np.asarray(flatten(draws).eigenvalues).T
+    ]
+    columns = ["inclusion", "eigenvalue", *_ESTIMATES[1:]]
+    return pd.DataFrame(rows, rank_labels(len(rows)), columns, float)
+
+
+def positions(
+    draws: Draws, labels: pd.Index, sd: bool, scaled: bool, min_inclusion: float
+) -> pd.DataFrame:
+    parameters = flatten(draws)
+    eigenvalues, vectors = np.asarray(parameters.eigenvalues), np.asarray(parameters.vectors)
+    active = eigenvalues != 0
+    # Dimensions are in order of inclusion, so the ones that are ever active come first.
+    used = int(active.any(0).sum())
+    turned = position_draws(eigenvalues[:, :used], vectors[:, :used], scaled)
+    kept = int((active.mean(0)[:used] >= min_inclusion).sum())
+    columns = [(np.std if sd else np.mean)(turned[active[:, k], k], axis=0) for k in range(kept)]
+    return pd.DataFrame(np.reshape(columns, (kept, len(labels))).T, labels, rank_labels(kept))
+
+
+def node_effects(draws: Draws, labels: pd.Index, level: float) -> pd.DataFrame:
+    effects = flatten(draws).node_effects
+    if effects is None:
+        raise ValueError("This model has no node effects. Fit it with node_effects=True.")
+    return pd.DataFrame([_estimates(x, level) for x in np.asarray(effects).T], labels, _ESTIMATES)
+
+
+def latent_term(draws: Draws, labels: pd.Index) -> pd.DataFrame:
+    parameters, total = flatten(draws), np.zeros((len(labels), len(labels)))
+    for start in range(0, len(parameters.eigenvalues), _DRAWS_AT_ONCE):
+        some = slice(start, start + _DRAWS_AT_ONCE)
+        values = np.asarray(parameters.eigenvalues[some])
+        vectors = np.asarray(parameters.vectors[some][values != 0], float)
+        total += (vectors.T * values[values != 0]) @ vectors
+    return pd.DataFrame((total + total.T) / (2 * len(parameters.eigenvalues)), labels, labels)
+
+
+def theta(draws: Draws, model: Model, seed: int) -> np.ndarray:
+    if not model.selects_dimension:
+        raise ValueError("theta belongs to the prior on the dimension, which this fit held fixed.")
+    dimension = np.asarray(draws.dimension)
+    with jax.enable_x64(True):  # Late sticks underflow in float32.
+        flat = _theta(jax.random.key(seed), model.prior.ssibp(model.max_rank), dimension.ravel())
+        return np.array(flat).reshape(*dimension.shape, -1)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _theta(key: Array, prior: SSIBP, dimension: Array) -> Array:
+    keys = jax.random.split(key, len(dimension))
+    return jax.vmap(prior.sample_given_dimension)(keys, dimension)[0]
+
+
+def _estimates(values: np.ndarray, level: float) -> list[float]:
+    ends, values = tails(level), np.asarray(values, float)
+    if not values.size:
+        return [np.nan] * len(_ESTIMATES)
+    spread = values.std(ddof=1) if values.size > 1 else np.nan
+    return [values.mean(), spread, *np.quantile(values, ends)]
