@@ -11,6 +11,7 @@ from glnem_jax.model.specification import Prior
 from glnem_jax.results.checks import FitWarning
 from glnem_jax.results.export import to_arviz
 from glnem_jax.results.fit import Fit, load
+from glnem_jax.selection import compare_ranks, cross_validate
 
 __version__ = version("glnem-jax")
 
@@ -20,7 +21,9 @@ __all__ = [
     "Network",
     "Prior",
     "Sampler",
+    "compare_ranks",
     "core",
+    "cross_validate",
     "datasets",
     "families",
     "fit",

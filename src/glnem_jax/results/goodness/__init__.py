@@ -1,0 +1,7 @@
+"""Whether the model could have produced the data: predictive checks, and residuals."""
+
+from glnem_jax.results.goodness.predictive import GoodnessOfFit, goodness_of_fit
+from glnem_jax.results.goodness.quantiles import describe_pairs, residuals
+from glnem_jax.results.goodness.statistics import Statistic
+
+__all__ = ["GoodnessOfFit", "Statistic", "describe_pairs", "goodness_of_fit", "residuals"]

@@ -1,0 +1,120 @@
+"""Matplotlib plots of a fit. Importing this package imports Matplotlib."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from glnem_jax.results.goodness import Statistic
+from glnem_jax.results.plots import checks, estimates, latent
+from glnem_jax.results.plots.canvas import Panels, panels
+
+if TYPE_CHECKING:
+    from glnem_jax.results.fit import Fit
+
+__all__ = ["Plots"]
+
+
+class Plots:
+    """The plots of one fit, as `fit.plot`. Calling it draws the `overview`.
+
+    A plot with one panel takes an `Axes` as `ax` and returns it. A plot with several takes a
+    sequence of them and returns a flat array. Without `ax`, each makes a new figure.
+
+    Examples
+    --------
+    >>> fit.plot.latent_space(color="region").figure.savefig("space.pdf")  # doctest: +SKIP
+    """
+
+    def __init__(self, fit: "Fit") -> None:
+        self._fit = fit
+
+    def __call__(self, *, ax: Panels | None = None) -> np.ndarray:
+        return self.overview(ax=ax)
+
+    def __repr__(self) -> str:
+        names = (name for name in vars(Plots) if not name.startswith("_"))
+        return f"Plots of a fit: {', '.join(f'{name}()' for name in names)}"
+
+    def overview(self, *, seed: int = 0, ax: Panels | None = None) -> np.ndarray:
+        """Six panels: dimension, eigenvalues, coefficients, latent space, degrees, residuals."""
+        axes = panels(ax, 6, 3, (4.7, 4.1))
+        self.dimension(ax=axes[0])
+        self.eigenvalues(ax=axes[1])
+        self.coefficients(ax=axes[2])
+        self.latent_space(labels=12, ax=axes[3])
+        checks.degrees(self._fit.goodness_of_fit(draws=100, seed=seed), axes[4])
+        checks.quantiles(self._fit.residuals(seed=seed), axes[5])
+        return axes
+
+    def dimension(self, *, ax: Axes | None = None) -> Axes:
+        """P(K = k) with its Monte Carlo error, and each dimension's inclusion probability."""
+        return estimates.dimension(self._fit, ax)
+
+    def eigenvalues(self, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
+        """The eigenvalue of each dimension that is active in at least 5% of the draws.
+
+        A hollow marker is a dimension that is inactive in most draws.
+        """
+        return estimates.eigenvalues(self._fit, level, ax)
+
+    def coefficients(
+        self, terms: Sequence[str] | None = None, *, level: float = 0.95, ax: Axes | None = None
+    ) -> Axes:
+        """Posterior means and intervals of `terms`: by default, all but the intercept."""
+        return estimates.coefficients(self._fit, terms, level, ax)
+
+    def latent_space(
+        self,
+        dimensions: Sequence[int] | int | None = None,
+        *,
+        color: str | None = None,
+        labels: bool | int | Sequence[str] = True,
+        level: float | None = 0.5,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """The nodes' positions, as in ``fit.positions(scaled=True)``.
+
+        On each axis, the product of two nodes' coordinates is added to their linear predictor if
+        the dimension is assortative, and subtracted if it is disassortative.
+
+        Parameters
+        ----------
+        dimensions
+            One or two dimensions, numbered as in ``fit.dimensions()``. The default is the two
+            largest of those that are active in at least half of the draws.
+        color
+            A node column: numbers get a colour bar, and categories a legend.
+        labels
+            The nodes to label, or how many of the outermost to label where there is room.
+            ``True`` means all of up to 100 nodes, or else 20.
+        level
+            The probability of each node's region, or ``None`` for no regions. Among more than
+            100 nodes, only the labelled ones get an ellipse.
+        """
+        return latent.latent_space(self._fit, dimensions, color, labels, level, ax)
+
+    def goodness_of_fit(
+        self,
+        statistics: Mapping[str, Statistic] | None = None,
+        *,
+        draws: int = 200,
+        seed: int = 0,
+        ax: Panels | None = None,
+    ) -> np.ndarray:
+        """A panel for each statistic of ``fit.goodness_of_fit``, and one for the degrees."""
+        return self._fit.goodness_of_fit(statistics, draws=draws, seed=seed).plot(ax=ax)
+
+    def residuals(self, *, seed: int = 0, ax: Panels | None = None) -> np.ndarray:
+        """Two panels: quantile residuals against the normal, and against the fitted mean."""
+        table, axes = self._fit.residuals(seed=seed), panels(ax, 2, 2, (4.6, 3.8))
+        checks.quantiles(table, axes[0])
+        checks.against_fitted(table, axes[1])
+        return axes
+
+    def trace(
+        self, quantities: Sequence[str] | None = None, *, ax: Panels | None = None
+    ) -> np.ndarray:
+        """Every chain's draws of `quantities`: by default, the rows of ``fit.summary()``."""
+        return checks.trace(self._fit, quantities, ax)

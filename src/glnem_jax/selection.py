@@ -1,0 +1,343 @@
+"""Choosing among models by refitting: cross-validation over pairs, and a table of fixed ranks."""
+
+import dataclasses
+import math
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+from joblib import cpu_count
+from tqdm import tqdm
+
+from glnem_jax.data.grids import bind
+from glnem_jax.inference.convergence import Verdict
+from glnem_jax.inference.driver import drive, new_run
+from glnem_jax.inference.run import Run
+from glnem_jax.inference.settings import Plan
+from glnem_jax.model.specification import Model, check_count
+from glnem_jax.modelling import build_model, check_memory
+from glnem_jax.results.criteria import predictive_density, total_with_error
+from glnem_jax.results.fit import Fit
+from glnem_jax.results.goodness import describe_pairs
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_CRITERIA = ["aic", "bic", "dic", "waic"]
+_MAX_ITERATIONS = 2000
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation:
+    """How well a model predicts pairs that it was not fitted to. See `cross_validate`.
+
+    Attributes
+    ----------
+    log_density, standard_error
+        The held-out log predictive density summed over the pairs (higher is better), and its
+        standard error.
+    pairs
+        One row for each observed pair: `source`, `target`, `observed`, `fold`, `log_density`.
+    folds
+        One row for each fold: its `pairs` and `log_density`, and its fit's largest `r_hat`,
+        smallest `ess`, and whether it `converged`.
+    """
+
+    log_density: float
+    standard_error: float
+    pairs: pd.DataFrame
+    folds: pd.DataFrame
+
+    def gain_over(self, other: "CrossValidation") -> tuple[float, float]:
+        """Return the gain in log density over another model, and its standard error.
+
+        The error is of the pair-by-pair differences, and is far smaller than either model's own.
+        """
+        keys = ["source", "target", "observed", "fold"]
+        if not self.pairs[keys].equals(other.pairs[keys]):
+            raise ValueError(
+                "These cross-validations have different pairs, outcomes or folds. Fit both models "
+                "to the same pairs, and give cross_validate the same folds and seed."
+            )
+        return total_with_error((self.pairs["log_density"] - other.pairs["log_density"]).to_numpy())
+
+    def __repr__(self) -> str:
+        return (
+            f"Held-out log predictive density of {len(self.pairs):,} pairs: "
+            f"{self.log_density:,.1f} (standard error {self.standard_error:,.1f})\n"
+            f"{self.folds.round(3)}"
+        )
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class RankComparison:
+    """Every criterion at every fixed rank. See `compare_ranks`.
+
+    Attributes
+    ----------
+    table
+        One row for each rank: the SS-IBP's `probability`; `aic`, `bic`, `dic` and `waic` (lower
+        is better); the held-out log density `cv` (higher is better) and its error `cv_se`; the
+        largest `r_hat` of the fit to every pair and whether it `converged`; and `cv_r_hat`, the
+        largest of any fold. Columns that were not computed are left out.
+    """
+
+    table: pd.DataFrame
+
+    @property
+    def choices(self) -> pd.Series:
+        """The rank that each method picks. `cv_1se` is the lowest within one error of the best."""
+        table, picks = self.table, {}
+        if "probability" in table:
+            picks["probability"] = table["probability"].idxmax()
+        picks |= {name: table[name].idxmin() for name in _CRITERIA}
+        if "cv" in table:
+            picks["cv"] = best = table["cv"].idxmax()
+            picks["cv_1se"] = (table["cv"] >= table["cv"][best] - table["cv_se"][best]).idxmax()
+        return pd.Series(picks, name="rank")
+
+    def plot(self, *, ax: "Sequence[Axes] | None" = None) -> np.ndarray:
+        """Draw P(K), the criteria and cross-validation against the rank; return their axes."""
+        from glnem_jax.results.plots.comparison import rank_comparison
+
+        return rank_comparison(self.table, self.choices, ax)
+
+    def _rounded(self) -> pd.DataFrame:
+        return self.table.round(3).round(dict.fromkeys([*_CRITERIA, "cv", "cv_se"], 1))
+
+    def _picks(self) -> str:
+        return "Chosen rank: " + ", ".join(f"{name} {k}" for name, k in self.choices.items())
+
+    def __repr__(self) -> str:
+        return f"{self._rounded().to_string()}\n{self._picks()}"
+
+    def _repr_html_(self) -> str:
+        return f"<div>{self._rounded().to_html()}<p>{self._picks()}</p></div>"
+
+
+def cross_validate(
+    fit: Fit,
+    *,
+    folds: int = 5,
+    chains: int | None = None,
+    warmup: int | None = None,
+    draws: int | None = None,
+    max_iterations: int = _MAX_ITERATIONS,
+    seed: int = 0,
+    progress: bool = True,
+) -> CrossValidation:
+    """Score a fit's model on held-out pairs, by K-fold cross-validation.
+
+    The observed pairs are dealt at random into folds. Each fold is scored by a fresh fit in which
+    its outcomes are unobserved: a pair gets the log of its density averaged over that fit's draws.
+
+    Parameters
+    ----------
+    fit
+        Supplies the data, the model and the sampler's settings. Its draws are not used.
+    folds
+        The number of folds.
+    chains, warmup, draws
+        For each refit, as in `glnem_jax.fit`. The defaults are those of `fit`.
+    max_iterations
+        The most iterations a refit's chain may take in pursuit of convergence.
+    seed
+        Decides the folds and the draws. Models of the same pairs get the same folds.
+    progress
+        Whether to show a progress bar.
+
+    Examples
+    --------
+    >>> gj.cross_validate(fit).gain_over(gj.cross_validate(plain))  # doctest: +SKIP
+    """
+    plan = _plan(fit, chains, warmup, draws, max_iterations, seed)
+    fold = _deal(fit, folds, seed)
+    jobs = [_Job(fit.model, fold == k) for k in range(folds)]
+    result = _gather(fit, fold, _refit(fit, jobs, plan, progress))
+    if stuck := int((~result.folds["converged"]).sum()):
+        warnings.warn(
+            f"{stuck} of the {folds} refits did not converge (largest R-hat "
+            f"{result.folds['r_hat'].max():.3f}), so the score is approximate. "
+            "Raise max_iterations.",
+            stacklevel=2,
+        )
+    return result
+
+
+def compare_ranks(
+    fit: Fit,
+    *,
+    max_rank: int | None = None,
+    folds: int | None = 5,
+    chains: int | None = None,
+    warmup: int | None = None,
+    draws: int | None = None,
+    max_iterations: int = _MAX_ITERATIONS,
+    seed: int = 0,
+    progress: bool = True,
+) -> RankComparison:
+    """Fit the fixed ranks 0 to `max_rank`, and tabulate their criteria beside a fit's P(K).
+
+    This takes (`max_rank` + 1) (`folds` + 1) fits, which share one compiled program. A rank below
+    the true one can have several modes, so that its chains never agree; the table reports it.
+
+    Parameters
+    ----------
+    fit
+        Supplies the data, the family, the prior, the sampler's settings and P(K).
+    max_rank
+        The highest rank to fit. The default is the highest that `fit` allows.
+    folds
+        The number of folds, or ``None`` to leave out cross-validation.
+    chains, warmup, draws, max_iterations, seed, progress
+        As in `cross_validate`.
+
+    Examples
+    --------
+    >>> gj.compare_ranks(fit, max_rank=4).choices  # doctest: +SKIP
+    """
+    plan = _plan(fit, chains, warmup, draws, max_iterations, seed)
+    design, given = fit.design, fit.model
+    highest = given.slots if max_rank is None else max_rank
+    lowest = 0 if design.terms or given.node_effects else 1  # Rank 0 would have no parameters.
+    check_count("max_rank", highest, lowest)
+    kept: dict[str, Any] = {k: getattr(given, k) for k in ("family", "node_effects", "prior")}
+    models = [build_model(design, rank=rank, **kept) for rank in range(lowest, highest + 1)]
+    fold = None if folds is None else _deal(fit, folds, seed)
+    masks = [None, *(fold == k for k in range(folds or 0))]
+    results = _refit(fit, [_Job(model, mask) for model in models for mask in masks], plan, progress)
+
+    rows = []
+    for start in range(0, len(results), len(masks)):
+        whole, *parts = results[start : start + len(masks)]
+        row, checks = dict(whole.score[_CRITERIA]), _checks(whole.verdict)
+        del checks["ess"]
+        if fold is not None:
+            held = _gather(fit, fold, parts)
+            row |= {"cv": held.log_density, "cv_se": held.standard_error}
+            checks["cv_r_hat"] = held.folds["r_hat"].max()
+        rows.append(row | checks)
+    table = pd.DataFrame(rows, index=pd.RangeIndex(lowest, highest + 1, name="rank"))
+    if given.selects_dimension:
+        probabilities = fit.dimension_probabilities()
+        table.insert(0, "probability", probabilities.reindex(table.index, fill_value=0.0))
+        if (mode := probabilities.idxmax()) > highest:
+            warnings.warn(
+                f"The most probable dimension is {mode}, but the table stops at rank {highest}. "
+                "Raise max_rank.",
+                stacklevel=2,
+            )
+    return RankComparison(table)
+
+
+class _Job(NamedTuple):
+    model: Model
+    held_out: np.ndarray | None
+    """Marks rows of the design's pairs."""
+
+
+class _Result(NamedTuple):
+    score: Any
+    """The held-out pairs' log densities, or the criteria if no pair was held out."""
+    verdict: Verdict
+
+
+def _plan(
+    fit: Fit, chains: int | None, warmup: int | None, draws: int | None, limit: int, seed: int
+) -> Plan:
+    if not isinstance(fit, Fit):
+        raise TypeError(f"Expected the result of glnem_jax.fit, not {type(fit).__name__}.")
+    options = {"chains": chains, "warmup": warmup, "draws": draws}
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    return dataclasses.replace(fit.plan, max_iterations=limit, seed=seed, **given)
+
+
+def _deal(fit: Fit, folds: int, seed: int) -> np.ndarray:
+    """Return each pair's fold, or -1 if it is unobserved. The outcomes' values play no part."""
+    check_count("folds", folds, 2)
+    observed = np.flatnonzero(~np.isnan(fit.design.pairs.outcome))
+    if folds > len(observed):
+        raise ValueError(f"folds can be at most the {len(observed)} observed pairs, not {folds}.")
+    fold = np.full(len(fit.design.pairs), -1)
+    fold[np.random.default_rng(seed).permutation(observed)] = np.arange(len(observed)) % folds
+    return fold
+
+
+def _checks(verdict: Verdict) -> dict[str, Any]:
+    return {
+        "r_hat": verdict.largest_rhat,
+        "ess": verdict.smallest_ess,
+        "converged": verdict.converged,
+    }
+
+
+def _gather(fit: Fit, fold: np.ndarray, results: Sequence[_Result]) -> CrossValidation:
+    density, rows = np.empty(len(fold)), []
+    for k, (score, verdict) in enumerate(results):
+        density[fold == k] = score
+        rows.append({"pairs": len(score), "log_density": score.sum(), **_checks(verdict)})
+    used = fold >= 0
+    pairs = describe_pairs(fit, fit.design.pairs.take(used))
+    return CrossValidation(
+        *total_with_error(density[used]),
+        pairs.assign(fold=fold[used], log_density=density[used]),
+        pd.DataFrame(rows).rename_axis("fold"),
+    )
+
+
+def _refit(fit: Fit, jobs: Sequence[_Job], plan: Plan, progress: bool) -> list[_Result]:
+    """Run the jobs with one compiled program, as many at a time as fill the cores."""
+    slots = max(job.model.slots for job in jobs)
+    workers = min(math.ceil(cpu_count() / plan.chains), len(jobs))
+    together = dataclasses.replace(plan, chains=workers * plan.chains)
+    check_memory(fit.design.network.n_nodes, len(fit.design.terms), slots, together)
+    compiled, stopping = threading.Event(), threading.Event()
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
+
+    def watch(run: Run, stage: str, done: int, total: int) -> None:
+        if stopping.is_set():
+            raise CancelledError
+        if stage != "compiling":
+            compiled.set()
+
+    def work(index: int) -> _Result:
+        if index:
+            compiled.wait()  # Jobs that start together would each compile the same program.
+        try:
+            with jax.default_device(device):  # The setting is local to each thread.
+                return _run(fit, jobs[index], plan, slots, watch)
+        finally:
+            compiled.set()
+
+    bar = tqdm(total=len(jobs), disable=not progress, desc="refitting", unit="fit")
+    with bar, ThreadPoolExecutor(workers) as pool:
+        try:
+            futures = [pool.submit(work, index) for index in range(len(jobs))]
+            for future in as_completed(futures):
+                future.result()
+                bar.update()
+        except BaseException:
+            stopping.set()
+            pool.shutdown(cancel_futures=True)
+            raise
+    return [future.result() for future in futures]
+
+
+def _run(fit: Fit, job: _Job, plan: Plan, slots: int, watch: Callable[..., None]) -> _Result:
+    design, pairs = fit.design, fit.design.pairs
+    if job.held_out is not None:
+        # The prior's scales and the chains' starts are derived afresh from what is left.
+        kept = dataclasses.replace(pairs, outcome=np.where(job.held_out, np.nan, pairs.outcome))
+        design = dataclasses.replace(design, pairs=kept)
+    posterior = bind(job.model, design.pairs, design.network.n_nodes, slots)
+    run = new_run(posterior, plan)
+    drive(run, posterior, plan, watch)
+    refit = Fit.from_run(design, job.model, plan, run)
+    if job.held_out is None:
+        return _Result(refit.criteria(), refit.verdict)
+    return _Result(predictive_density(refit, pairs.take(job.held_out)), refit.verdict)
