@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from glnem_jax.inference import crossing, warmup
+from glnem_jax.inference import warmup
 from glnem_jax.inference.gibbs import gibbs_noise, gibbs_step
 from glnem_jax.inference.hmc import HMCInfo, hmc_noise, hmc_step
 from glnem_jax.inference.noise import Uniform, draw_noise
@@ -44,19 +44,26 @@ class Request(NamedTuple):
     gain: Array
 
 
+class StepInfo(NamedTuple):
+    hmc: HMCInfo
+    lift: Array
+    is_draw: Array
+    """Whether to keep the new state. The kept ones are draws from the posterior."""
+
+
 def iterate(
     key: Array, state: State, posterior: Posterior, tuning: Tuning, sampler: Sampler
-) -> tuple[State, HMCInfo, Array]:
-    """Run HMC and then Gibbs. Return the state, HMC's record, and whether the state is a draw."""
+) -> tuple[State, StepInfo]:
+    """Run HMC and then Gibbs."""
     key, nuts_key = jax.random.split(key) if sampler.kernel == "nuts" else (key, key)
     requests = hmc_noise(posterior), gibbs_noise(posterior), Uniform()
     continuous, discrete, uniform = draw_noise(key, requests)
     state, info = hmc_step(nuts_key, continuous, state, posterior, tuning, sampler)
-    if not posterior.selects_dimension:
-        return state, info, jnp.ones((), bool)
-    state = gibbs_step(discrete, state, posterior, tuning)
+    lift = jnp.zeros(())
+    if posterior.selects_dimension:
+        state, lift = gibbs_step(discrete, state, posterior, tuning)
     # Negated so that a chain lost in NaN still fills its draws, and ends.
-    return state, info, ~(crossing.lift_at(state.point.eigenvalues, tuning) > -jnp.log(uniform))
+    return state, StepInfo(info, lift, ~(lift > -jnp.log(uniform)))
 
 
 @jax.default_matmul_precision("highest")
@@ -97,11 +104,11 @@ def advance(
 
     def step(carry: tuple[Chain, Array, Array]) -> tuple[Chain, Array, Array]:
         old, records, stored = carry
-        state, info, is_draw = iterate(
+        state, (info, lift, is_draw) = iterate(
             jax.random.fold_in(key, old.iteration), old.state, posterior, old.tuning, sampler
         )
         tuning, evidence = warmup.observe(
-            old.tuning, old.evidence, state.point, info, request.gain, sampler
+            old.tuning, old.evidence, state.point, info, lift, request.gain, sampler
         )
         counts = old.since_draw + jnp.array([1, info.steps, info.diverging, is_draw], float)
         record = Record(

@@ -10,29 +10,39 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from glnem_jax.inference.state import Tuning, tents
+from glnem_jax.inference.state import Tuning
 
 KNOTS = 41
 _KNOTS_PER_THRESHOLD = 4
 _HIGHEST = 12.0
 _STEEPEST = 1.5  # Per knot. Sharper kinks in V would spoil the integrator.
-BUDGET = (0.3, 1.0, 30.0)
-
-
-def place(eigenvalues: Array, threshold: Array) -> tuple[Array, Array]:
-    """Return a state's row in the table, and its weight on each knot of that row."""
-    position = eigenvalues * (_KNOTS_PER_THRESHOLD / threshold)
-    active = eigenvalues != 0
-    size = jnp.where(active, jnp.abs(position), 1e30)
-    # A soft minimum, as V would otherwise jump when eigenvalues of opposite sign change rank.
-    share = jnp.exp(3 * (jax.lax.stop_gradient(size.min()) - size))
-    return active.sum(), (share[:, None] * tents(position, KNOTS)).sum(0) / share.sum()
+BUDGET = (0.1, 1.0, 30.0)
 
 
 def lift_at(eigenvalues: Array, tuning: Tuning) -> Array:
-    """Return V."""
-    dimension, knots = place(eigenvalues, tuning.metric.threshold)
-    return jnp.sum(tuning.lift[dimension] * knots)
+    """Return V, interpolated linearly between the knots."""
+    position, size = _place(eigenvalues, tuning.metric.threshold)
+    row = tuning.lift[jnp.count_nonzero(eigenvalues)]
+    left = jnp.minimum(position.astype(jnp.int32), KNOTS - 2)
+    lifts = row[left] + (position - left) * (row[left + 1] - row[left])
+    # A soft minimum, as V would otherwise jump when eigenvalues of opposite sign change rank.
+    share = jnp.exp(3 * (jax.lax.stop_gradient(size.min()) - size))
+    return jnp.sum(share * lifts) / jnp.sum(share)
+
+
+def visited_cell(eigenvalues: Array, threshold: Array) -> Array:
+    """Return a table that marks the cell nearest to a state."""
+    position, size = _place(eigenvalues, threshold)
+    knot = jnp.where(size == size.min(), jnp.round(position), 0).max()
+    is_row = jnp.arange(len(eigenvalues) + 1) == jnp.count_nonzero(eigenvalues)
+    return is_row[:, None] & (jnp.arange(KNOTS) == knot)
+
+
+def _place(eigenvalues: Array, threshold: Array) -> tuple[Array, Array]:
+    """Return each eigenvalue's position along a row of the table, and its distance from zero."""
+    offset = eigenvalues * (_KNOTS_PER_THRESHOLD / threshold)
+    size = jnp.where(eigenvalues != 0, jnp.abs(offset), 1e30)
+    return jnp.clip(offset + KNOTS // 2, 0, KNOTS - 1), size
 
 
 def design_lift(histogram: Array, exploring: Array) -> Array:

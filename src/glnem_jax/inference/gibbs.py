@@ -26,8 +26,10 @@ def gibbs_noise(posterior: Posterior) -> GibbsNoise:
     return GibbsNoise(Normal((slots, posterior.nodes)), *[Uniform((slots,))] * 4)
 
 
-def gibbs_step(noise: GibbsNoise, state: State, posterior: Posterior, tuning: Tuning) -> State:
-    """Offer each slot a flip, one at a time in random order.
+def gibbs_step(
+    noise: GibbsNoise, state: State, posterior: Posterior, tuning: Tuning
+) -> tuple[State, Array]:
+    """Offer each slot a flip, one at a time in random order. Return the state and its lift.
 
     An inactive slot offers a uniform vector and a small eigenvalue from a pseudo-prior. A flip
     must pass on its prior odds and then on its likelihood (delayed acceptance). The first test
@@ -44,18 +46,19 @@ def gibbs_step(noise: GibbsNoise, state: State, posterior: Posterior, tuning: Tu
     log_slab_odds = posterior.log_slab(present) + jnp.abs(present) / scale + jnp.log(2 * scale)
     hurdle = jnp.log(noise.screen) + jnp.where(was_active, log_slab_odds, -log_slab_odds)
 
-    def log_weight(eigenvalues: Array) -> Array:
-        return law[jnp.count_nonzero(eigenvalues)] + crossing.lift_at(eigenvalues, tuning)
+    def weigh(eigenvalues: Array) -> tuple[Array, Array]:
+        lift = crossing.lift_at(eigenvalues, tuning)
+        return law[jnp.count_nonzero(eigenvalues)] + lift, lift
 
     def visit(carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
-        state, turn, is_due = carry
-        state = jax.lax.cond(is_due, flip, lambda state, _: state, state, turn)
+        """Make the flip whose turn it is, if any, and find the next to pass the first test."""
+        state, turn, _ = carry
+        state = jax.lax.cond(turn >= 0, flip, lambda state, _: state, state, turn)
         # The last candidate flips nothing, and is what the others are compared with.
         is_flipped = jnp.arange(posterior.slots + 1)[:, None] == slots
-        weights = jax.vmap(log_weight)(jnp.where(is_flipped, flipped, state.point.eigenvalues))
+        weights, lifts = jax.vmap(weigh)(jnp.where(is_flipped, flipped, state.point.eigenvalues))
         is_waiting = (weights[:-1] - weights[-1] > hurdle) & (turns > turn)
-        turn = jnp.where(is_waiting, turns, 2).min()
-        return state, turn, turn < 2
+        return state, jnp.where(is_waiting, turns, 2).min(), lifts[-1]
 
     def flip(state: State, turn: Array) -> State:
         point, is_chosen = state.point, turns == turn
@@ -73,5 +76,6 @@ def gibbs_step(noise: GibbsNoise, state: State, posterior: Posterior, tuning: Tu
     # The slot number in the low bits breaks ties between turns.
     cells = 2**22 // posterior.slots
     turns = (jnp.floor(noise.turn * cells) * posterior.slots + slots) / 2**22
-    start = state, -jnp.ones(()), jnp.zeros((), bool)
-    return jax.lax.while_loop(lambda carry: carry[1] < 2, visit, start)[0]
+    start = state, -jnp.ones(()), jnp.zeros(())
+    state, _, lift = jax.lax.while_loop(lambda carry: carry[1] < 2, visit, start)
+    return state, lift

@@ -15,7 +15,8 @@ from glnem_jax.inference.settings import Sampler
 from glnem_jax.inference.state import State, Tuning, choose
 from glnem_jax.model.posterior import Point, Posterior
 
-JIT = (0.3, 0.5)
+JIT = (0.1, 0.4)
+_EDGE = 0.21178
 
 
 class HMCNoise(NamedTuple):
@@ -105,7 +106,9 @@ def hmc_step(
     if sampler.kernel == "nuts":
         return _nuts(key, dynamics, step_size, sampler.max_steps)
     length = tuning.length * (1 + JIT[1] * (2 * noise.length - 1))
-    steps = jnp.clip(jnp.round(length / tuning.step_size), 1, sampler.max_steps).astype(jnp.int32)
+    steps = jnp.clip(jnp.round(length / tuning.step_size), 1, sampler.max_steps // 2).astype(
+        jnp.int32
+    )
     return _hmc(noise.accept, dynamics, step_size, steps)
 
 
@@ -123,14 +126,15 @@ class _Dynamics(NamedTuple):
         end needs the density.
         """
 
-        def leapfrog(_: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+        def kick_and_drift(index: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
             position, momentum = carry
-            momentum = _advance(momentum, step_size, self.force(position))
-            return _advance(position, step_size, momentum), momentum
+            momentum = _advance(momentum, step_size / 2, self.force(position))
+            drift = jnp.where(index % 2 == 0, 1 - 2 * _EDGE, 2 * _EDGE)
+            return _advance(position, drift * step_size, momentum), momentum
 
-        position = _advance(phase.position, step_size / 2, phase.momentum)
-        position, momentum = jax.lax.fori_loop(0, steps, leapfrog, (position, phase.momentum))
-        position = _advance(position, -step_size / 2, momentum)
+        start = _advance(phase.position, _EDGE * step_size, phase.momentum), phase.momentum
+        position, momentum = jax.lax.fori_loop(0, 2 * steps, kick_and_drift, start)
+        position = _advance(position, -_EDGE * step_size, momentum)
         return type(phase)(position, momentum, *self.evaluate(position))
 
 
@@ -160,7 +164,9 @@ def _hmc(
     move, backward = info.proposal.position.scalars, info.proposal.momentum.scalars
     jumps = jnp.stack([move * move, -2 * steps * step_size * move * backward]).sum(1)
     jumps = jnp.where(info.acceptance_rate > 0, info.acceptance_rate * jumps, 0)
-    return phase.logdensity_grad, HMCInfo(info.acceptance_rate, info.is_divergent, steps, *jumps)
+    return phase.logdensity_grad, HMCInfo(
+        info.acceptance_rate, info.is_divergent, 2 * steps, *jumps
+    )
 
 
 def _nuts(
@@ -173,9 +179,11 @@ def _nuts(
     metric = metric._replace(sample_momentum=lambda *_: dynamics.momentum)
     kernel = nuts.build_kernel(lambda *_: lambda phase, size: dynamics.integrate(phase, size, 1))
     start = hmc.HMCState(dynamics.origin, jnp.zeros(()), dynamics.start)
-    end, info = kernel(key, start, None, step_size, metric, int(math.log2(max_steps)))
+    end, info = kernel(key, start, None, step_size, metric, int(math.log2(max_steps // 2)))
     steps, zero = info.num_integration_steps.astype(jnp.int32), jnp.zeros(())
-    return end.logdensity_grad, HMCInfo(info.acceptance_rate, info.is_divergent, steps, zero, zero)
+    return end.logdensity_grad, HMCInfo(
+        info.acceptance_rate, info.is_divergent, 2 * steps, zero, zero
+    )
 
 
 def _strongest_first(point: Point, anchors: Array) -> tuple[Point, Array]:
@@ -198,5 +206,5 @@ def _advance(tree: Any, step: Array | float, velocity: Any) -> Any:
 
 
 def _dot(left: Any, right: Any) -> Array:
-    products = jax.tree.map(lambda a, b: jnp.sum(a * b), left, right)
+    products = jax.tree.map(jnp.vdot, left, right)
     return sum(jax.tree.leaves(products), jnp.zeros(()))

@@ -32,7 +32,7 @@ class Curvature(NamedTuple):
 
     node_weights: Array
     profiles: Array
-    """As in `Metric`, but summed over the dimensions near each knot; the last column counts them."""
+    """As in `Metric`, but summed over the dimensions near a knot, which a last column counts."""
     hessian: Array
     node_coupling: Array | None
     centre: Array | None
@@ -163,7 +163,7 @@ def coordinates(
             family=point.family + shared[terms:],
         )
         moved, log_extras = move_effects(moved, displacement.node_effects, rest)
-        return moved, log_extras - jnp.sum(step * (free + 0.5 * step))
+        return moved, log_extras - jnp.vdot(step, free + 0.5 * step)
 
     return locate
 

@@ -35,7 +35,11 @@ def draw_noise(key: Array, requests: Any) -> Any:
     precision = min(jnp.finfo(jnp.result_type(float)).nmant, 32)
     uniform = ((bits >> (32 - precision)).astype(float) + 0.5) * 2.0**-precision
     is_normal = np.repeat([isinstance(leaf, Normal) for leaf in leaves], sizes)
-    noise = jnp.where(is_normal, math.sqrt(2) * erfinv(2 * uniform - 1), uniform)
-    # Without the barrier XLA would compile the generator again for each slice.
-    pieces = jnp.split(jax.lax.optimization_barrier(noise), np.cumsum(sizes)[:-1])
+
+    def transform() -> Array:
+        return jnp.where(is_normal, math.sqrt(2) * erfinv(2 * uniform - 1), uniform)
+
+    # The condition always holds. It stops XLA from compiling erfinv again for every slice.
+    noise = jax.lax.cond(uniform[0] > 0, transform, lambda: uniform)
+    pieces = jnp.split(noise, np.cumsum(sizes)[:-1])
     return tree.unflatten([p.reshape(leaf.shape) for p, leaf in zip(pieces, leaves, strict=True)])

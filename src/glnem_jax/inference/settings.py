@@ -30,7 +30,7 @@ class Sampler(eqx.Module):
 
     kernel: Literal["hmc", "nuts"] = eqx.field(default="hmc", static=True)
     crossing: Literal["auto", "on", "off"] = eqx.field(default="auto", static=True)
-    target_acceptance: float = eqx.field(default=0.8, static=True)
+    target_acceptance: float = eqx.field(default=0.88, static=True)
     max_steps: int = eqx.field(default=256, static=True)
 
     def __check_init__(self) -> None:
@@ -42,7 +42,7 @@ class Sampler(eqx.Module):
             raise ValueError(
                 f"target_acceptance must be between 0 and 1, not {self.target_acceptance!r}."
             )
-        check_count("max_steps", self.max_steps, 2)
+        check_count("max_steps", self.max_steps, 4)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -18,7 +18,7 @@ from glnem_jax.inference.state import Tuning, choose
 from glnem_jax.model.posterior import Point, Posterior
 
 BLOCK = 10
-GROWTH = 0.6
+GROWTH = 0.35
 
 
 class Block(NamedTuple):
@@ -74,13 +74,17 @@ def initial_tuning(posterior: Posterior, point: Point) -> tuple[Tuning, Evidence
     shapes = jax.eval_shape(lambda c: (c, metric.build_metric(posterior, c)), curvature)
     curvature, blank = jax.tree.map(lambda leaf: jnp.ones(leaf.shape), shapes)
     table = jnp.zeros((posterior.slots + 1, crossing.KNOTS))
-    return Tuning(blank, 0.15 * one, 2.5 * one, table), Evidence(
-        curvature, one, table, jnp.zeros(2)
-    )
+    return Tuning(blank, 0.3 * one, 2.5 * one, table), Evidence(curvature, one, table, jnp.zeros(2))
 
 
 def observe(
-    tuning: Tuning, evidence: Evidence, point: Point, info: HMCInfo, gain: Array, sampler: Sampler
+    tuning: Tuning,
+    evidence: Evidence,
+    point: Point,
+    info: HMCInfo,
+    lift: Array,
+    gain: Array,
+    sampler: Sampler,
 ) -> tuple[Tuning, Evidence]:
     """Learn from one iteration. With no gain, the tuning stays as it is."""
     step_size = tuning.step_size * jnp.exp(
@@ -88,9 +92,8 @@ def observe(
     )
     histogram = evidence.histogram
     if len(point.eigenvalues):
-        dimension, knots = crossing.place(point.eigenvalues, tuning.metric.threshold)
-        is_row = jnp.arange(len(histogram))[:, None] == dimension
-        histogram += is_row * knots * jnp.exp(-crossing.lift_at(point.eigenvalues, tuning))
+        cell = crossing.visited_cell(point.eigenvalues, tuning.metric.threshold)
+        histogram += cell * jnp.exp(-lift)
     return tuning._replace(step_size=step_size), evidence._replace(
         histogram=histogram,
         jumps=evidence.jumps + jnp.stack([info.jump, info.jump_growth]),

@@ -12,7 +12,7 @@ from glnem_jax.model import density
 from glnem_jax.model.families import Family, Values
 from glnem_jax.model.normaliser import OutcomeTable, tabulate
 from glnem_jax.model.scaling import Scales, standardise
-from glnem_jax.model.special import namespace
+from glnem_jax.model.special import namespace, row_sums
 from glnem_jax.model.specification import Data, Model, Parameters
 from glnem_jax.model.structures import Structure
 
@@ -41,10 +41,10 @@ class Likelihood(NamedTuple):
     normaliser: Array
 
     def total(self) -> Array:
-        return self.rows.sum() + self.normaliser.sum()
+        return row_sums(jnp.append(self.rows, self.normaliser))
 
     def gain_over(self, other: "Likelihood") -> Array:
-        return (self.rows - other.rows).sum() + (self.normaliser - other.normaliser).sum()
+        return row_sums(jnp.append(self.rows - other.rows, self.normaliser - other.normaliser))
 
 
 class Posterior(eqx.Module):
@@ -128,7 +128,7 @@ class Posterior(eqx.Module):
         sums = covariates @ grid.ravel()
         if not self.intercept:
             return sums
-        return jnp.append((jnp.ones(len(grid)) @ grid).sum(), sums)
+        return jnp.append(row_sums(jnp.ones(len(grid)) @ grid), sums)
 
     def gradient(self, point: Point) -> Point:
         """Return the log likelihood's gradient, from one pass over the pairs; see `scores`."""
@@ -139,7 +139,7 @@ class Posterior(eqx.Module):
         pull = self.structure.multiply(point.vectors, residuals)
         return Point(
             coefficients=self.term_sums(residuals),
-            eigenvalues=0.5 * (pull * point.vectors).sum(1),
+            eigenvalues=0.5 * row_sums(pull * point.vectors),
             vectors=pull * point.eigenvalues[:, None],
             family=family,
             node_effects=self.structure.node_sums(residuals) if self.node_effects else None,

@@ -9,19 +9,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from glnem_jax.model.special import row_sums
+
 
 def _factor(free: Array) -> tuple[Array, Array]:
-    """Return U and the inverse of L."""
+    """Return U and the inverse of L, each with a first row for the constant that centres them."""
     rank, nodes = free.shape
-    centred = free - free.mean(1, keepdims=True)
+    bordered = jnp.pad(free, ((1, 0), (0, 0)), constant_values=1)
     if nodes >= 3 * rank + 6:
-        lower = lax.linalg.cholesky(centred @ centred.T, symmetrize_input=False)
-        inverse = _invert(lower)
-        return inverse @ centred, inverse
+        inverse = _invert(lax.linalg.cholesky(bordered @ bordered.T, symmetrize_input=False))
+        return inverse @ bordered, inverse
     # Cholesky QR squares the condition number, which is large when X is nearly square.
-    q, r = jnp.linalg.qr(jnp.vstack([jnp.ones(nodes), centred]).T)
+    q, r = jnp.linalg.qr(bordered.T)
     signs = jnp.where(jnp.diag(r) < 0, -1, 1)
-    return (q * signs).T[1:], _invert((r.T * signs)[1:, 1:])
+    return (q * signs).T, _invert(r.T * signs)
 
 
 def _invert(lower: Array) -> Array:
@@ -31,20 +32,20 @@ def _invert(lower: Array) -> Array:
 @jax.custom_vjp
 def centred_qr(free: Array) -> Array:
     """Orthonormalise the rows of a (rank, node) matrix in order, after centring them."""
-    return _factor(free)[0]
+    return _factor(free)[0][1:]
 
 
 def _forward(free: Array) -> tuple[Array, tuple[Array, Array]]:
     vectors, inverse = _factor(free)
-    return vectors, (vectors, inverse)
+    return vectors[1:], (vectors, inverse)
 
 
 def _backward(factors: tuple[Array, Array], cotangent: Array) -> tuple[Array]:
     vectors, inverse = factors
+    cotangent = jnp.pad(cotangent, ((1, 0), (0, 0)))
     overlap = cotangent @ vectors.T
     symmetric = jnp.where(jnp.tri(len(vectors), dtype=bool), overlap, overlap.T)
-    tangential = cotangent - cotangent.mean(1, keepdims=True) - symmetric @ vectors
-    return (inverse.T @ tangential,)
+    return (inverse.T[1:] @ (cotangent - symmetric @ vectors),)
 
 
 centred_qr.defvjp(_forward, _backward)
@@ -57,13 +58,13 @@ def expand(vectors: Array, noise: Array) -> Array:
     """
     rank, nodes = vectors.shape
     row, column = jnp.arange(rank)[:, None], jnp.arange(nodes)
-    diagonal = jnp.sqrt(jnp.where(column > row, jnp.square(noise), 0).sum(1, keepdims=True))
+    diagonal = jnp.sqrt(row_sums(jnp.where(column > row, jnp.square(noise), 0)))[:, None]
     lower = jnp.where(column[:rank] == row, diagonal, jnp.tril(noise[:, :rank], -1))
     return lower @ vectors
 
 
 def project_out(free: Array, vectors: Array) -> Array:
     """Return the unit vector along the part of `free` that is centred and normal to `vectors`."""
-    residual = free - free.mean()
+    residual = free - row_sums(free) / len(free)
     residual -= (vectors @ residual) @ vectors
     return residual * lax.rsqrt(residual @ residual)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from glnem_jax.model import stiefel
-from glnem_jax.model.special import namespace
+from glnem_jax.model.special import namespace, row_sums
 
 
 class Structure(eqx.Module):
@@ -103,7 +103,7 @@ class Symmetric(Structure):
         return effects[:, None] + effects
 
     def node_sums(self, grids: Array) -> Array:
-        return 2 * (grids @ jnp.ones(grids.shape[-1]))
+        return 2 * row_sums(grids)
 
     def orthonormalise(self, free: Array) -> Array:
         return stiefel.centred_qr(free) if len(free) else free

@@ -11,7 +11,7 @@ from glnem_jax.model.families.base import Family, Values, is_count, or_one
 from glnem_jax.model.families.parameters import Parameter, Positive
 from glnem_jax.model.families.poisson import sample_poisson
 from glnem_jax.model.links import Link, as_link
-from glnem_jax.model.special import LOG_TWO_PI, stirling_error
+from glnem_jax.model.special import LOG_TWO_PI, log1p, softplus, stirling_error
 
 
 class NegativeBinomial(Family):
@@ -54,7 +54,7 @@ class NegativeBinomial(Family):
 
 def _log_ratio(y: Array, mean: Array, size: Array) -> Array:
     """Return log((y + size) / (mean + size)), accurately at both extremes."""
-    magnitude = jnp.log1p(jnp.abs(y - mean) / (jnp.minimum(y, mean) + size))
+    magnitude = log1p(jnp.abs(y - mean) / (jnp.minimum(y, mean) + size))
     return jnp.where(y >= mean, magnitude, -magnitude)
 
 
@@ -62,7 +62,7 @@ def _log_ratio(y: Array, mean: Array, size: Array) -> Array:
 def _kernel(y: Array, log_mean: Array, size: Array) -> Array:
     """Return minus half the deviance."""
     mean, count = jnp.exp(log_mean), or_one(y)
-    odds = jnp.log1p(size / count) - jnp.logaddexp(0, jnp.log(size) - log_mean)
+    odds = log1p(size / count) - softplus(jnp.log(size) - log_mean)
     return y * odds + size * _log_ratio(y, mean, size)
 
 

@@ -11,7 +11,7 @@ from glnem_jax.model.families.base import Family, Values, or_one
 from glnem_jax.model.families.parameters import Bounded, Parameter, Positive
 from glnem_jax.model.families.poisson import sample_poisson
 from glnem_jax.model.links import Link, as_link
-from glnem_jax.model.special import LOG_TWO_PI, stirling_error
+from glnem_jax.model.special import LOG_TWO_PI, log1p, stirling_error
 
 
 class Tweedie(Family):
@@ -37,12 +37,8 @@ class Tweedie(Family):
         return {"dispersion": unit ** (2 - values["power"])}
 
     def kernel(self, y: Array, eta: Array, values: Values) -> Array:
-        rise, fall = 2 - values["power"], values["power"] - 1
-        log_mean, log_phi = self.link.log_inverse(eta), jnp.log(values["dispersion"])
-        log_y = jnp.where(y > 0, jnp.log(or_one(y)), log_mean)
-        gap = log_mean - log_y
-        deviance = jnp.expm1(rise * gap) * (1 / rise) + jnp.expm1(-fall * gap) * (1 / fall)
-        return -jnp.exp(rise * log_y - log_phi) * jnp.where(y > 0, deviance, 1 / rise)
+        log_phi, power = jnp.log(values["dispersion"]), jnp.asarray(values["power"], float)
+        return _kernel(y, self.link.log_inverse(eta), log_phi, power)
 
     def normaliser(self, y: Array, values: Values) -> Array:
         """Return the log density at mu = y, by summing over N around the largest term."""
@@ -81,6 +77,32 @@ class Tweedie(Family):
         return y >= 0
 
 
+@jax.custom_jvp
+def _kernel(y: Array, log_mean: Array, log_phi: Array, power: Array) -> Array:
+    return _kernel_and_slopes(y, log_mean, log_phi, power)[0]
+
+
+@_kernel.defjvp
+def _kernel_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    # Written out, the derivative takes two sums over the pairs instead of five.
+    value, by_log_mean, by_power = _kernel_and_slopes(*primals)
+    return value, by_log_mean * tangents[1] - value * tangents[2] + by_power * tangents[3]
+
+
+def _kernel_and_slopes(
+    y: Array, log_mean: Array, log_phi: Array, power: Array
+) -> tuple[Array, ...]:
+    """Return minus half the scaled deviance, and its derivatives in log mu and in the power."""
+    rise, fall = 2 - power, power - 1
+    log_y = jnp.where(y > 0, jnp.log(or_one(y)), log_mean)
+    gap, size = log_mean - log_y, jnp.exp(rise * log_y - log_phi)
+    up = (jnp.exp(rise * gap) - (y > 0)) * (1 / rise)
+    down = (jnp.exp(-fall * gap) - 1) * (1 / fall)
+    value = -size * (up + down)
+    by_power = up * (gap - 1 / rise) + down * (gap + 1 / fall) + gap * (1 / (rise * fall))
+    return value, size * (fall * down - rise * up), size * by_power - log_y * value
+
+
 def _rate_and_shape(log_mean: Array, values: Values) -> tuple[Array, Array]:
     rise = 2 - values["power"]
     rate = jnp.exp(rise * log_mean - jnp.log(values["dispersion"] * rise))
@@ -89,7 +111,7 @@ def _rate_and_shape(log_mean: Array, values: Values) -> tuple[Array, Array]:
 
 def _poisson_deviance(count: Array, rate: Array) -> Array:
     gap = count - rate
-    return count * jnp.log1p(gap / rate) - gap
+    return count * log1p(gap / rate) - gap
 
 
 def _grid(peak: Array, width: Array, terms: int) -> tuple[Array, Array]:

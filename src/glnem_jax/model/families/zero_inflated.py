@@ -13,6 +13,7 @@ from glnem_jax.model.families.negative_binomial import NegativeBinomial
 from glnem_jax.model.families.parameters import Bounded, Parameter
 from glnem_jax.model.families.poisson import Poisson
 from glnem_jax.model.links import Link, as_link
+from glnem_jax.model.special import softplus
 
 
 class ZeroInflated(Family):
@@ -36,7 +37,7 @@ class ZeroInflated(Family):
     def kernel(self, y: Array, eta: Array, values: Values) -> Array:
         forced = values["zero_probability"]
         counted = jnp.log1p(-forced) + self.counts.kernel(y, eta, values)
-        return jnp.where(y > 0, counted, jnp.logaddexp(jnp.log(forced), counted))
+        return jnp.where(y > 0, counted, jnp.log(forced) + softplus(counted - jnp.log(forced)))
 
     def normaliser(self, y: Array, values: Values) -> Array:
         return self.counts.normaliser(y, values)
