@@ -86,7 +86,7 @@ def position_draws(
     if scaled:
         positions *= np.sqrt(np.abs(eigenvalues))[..., None]
     for group in near_ties(eigenvalues):
-        cells = np.ix_(np.flatnonzero((eigenvalues[:, group] != 0).all(1)), group)
+        cells = np.ix_(np.flatnonzero((eigenvalues[:, group] != 0).all(1)), np.array(group))
         block = positions[cells]
         for _ in range(2 if len(block) else 0):
             left, _, right = np.linalg.svd(block.mean(0) @ block.swapaxes(1, 2))

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import os
 import time
+from typing import Any
 
 import jax
 import numpy as np
@@ -25,7 +26,8 @@ class Checkpoint:
     def __init__(self, path: str | os.PathLike[str], posterior: Posterior, plan: Plan) -> None:
         self.path, self.posterior, self.seed = check_writable(path), posterior, plan.seed
         # The stopping rule is left out, so that a run can resume with a larger budget.
-        settings = plan.chains, plan.warmup, plan.draws, dataclasses.astuple(plan.sampler)
+        sampler = dataclasses.astuple(plan.sampler)
+        settings = plan.chains, plan.warmup, plan.draws, plan.precision, sampler
         family = posterior.family
         names = family.name, family.link.name, posterior.slots, posterior.node_effects
         digest = hashlib.sha256(repr((settings, names)).encode())
@@ -55,18 +57,18 @@ class Checkpoint:
                 f"{self.path} is the checkpoint of a fit with other data, settings or seed. "
                 "Repeat that call to resume it, or choose another path."
             )
-        empty = np.zeros((0, record_size(self.posterior)))
-        return Run.from_arrays(arrays, unpack(empty, self.posterior, 0.0, 0.0))
+        empty: Any = np.zeros((0, record_size(self.posterior)))
+        return Run.from_arrays(arrays, unpack(empty, self.posterior, empty.sum(), empty.sum()))
 
     def write(self, run: Run) -> None:
         started = time.monotonic()
-        header = {
+        header: dict[str, Any] = {
             "version": FORMAT_VERSION,
             "fingerprint": self.fingerprint,
             "seed": str(self.seed),
         }
         with replacing(self.path) as temporary, temporary.open("wb") as file:
-            np.savez(file, **run.to_arrays(), **header)
+            np.savez(file, **header | run.to_arrays())
         now = time.monotonic()
         self.due = now + max(_SECONDS_BETWEEN, _COST_RATIO * (now - started))
 

@@ -75,7 +75,7 @@ def fit_groups(
     return groups
 
 
-def wrap(groups: "Mapping[str, xr.Dataset]") -> Any:
+def wrap(groups: Mapping[str, Any]) -> Any:
     """Return the groups in the container that the installed ArviZ works with."""
     import arviz as az
     import xarray as xr
@@ -118,6 +118,8 @@ def _groups(draws: Draws, terms: Any, nodes: Any) -> "dict[str, xr.Dataset]":
         "dimension": (lead, draws.dimension),
         "eigenvalues": ((*lead, "rank"), parameters.eigenvalues),
     }
+    if not slots:  # ArviZ 0.x cannot plot an empty variable.
+        coordinates["eigenvalues"] = variables.pop("eigenvalues")
     for name, value in parameters.family.items():
         axes = [f"{name}_dim_{k}" for k in range(value.ndim - len(lead))]
         coordinates |= {axis: np.arange(value.shape[len(lead) + k]) for k, axis in enumerate(axes)}

@@ -1,0 +1,88 @@
+import dataclasses
+
+import arviz as az
+import jax
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from results.examples import LABELS, fit_at, symmetric
+from scipy import stats
+
+import glnem_jax as gj
+
+# ArviZ warns about constant variables, such as an eigenvalue that is never active.
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+@pytest.fixture(autouse=True)
+def figures():
+    plt.switch_backend("agg")
+    yield
+    plt.close("all")
+
+
+def test_layout(short):
+    posterior = short.idata["posterior"]
+    assert type(short.idata).__name__ == ("InferenceData" if az.__version__ < "1" else "DataTree")
+    assert posterior["term"].values.tolist() == ["Intercept", "distance", "nodesum(size)"]
+    assert posterior["node"].values.tolist() == LABELS
+    axes = {"beta": ["term"], "dimension": [], "eigenvalues": ["rank"], "node_scale": []}
+    axes |= {"positions": ["node", "rank"], "node_effects": ["node"]}
+    for name, own in axes.items():
+        assert posterior[name].dims == ("chain", "draw", *own)
+    assert ((posterior["eigenvalues"] != 0).sum("rank") == posterior["dimension"]).all()
+    np.testing.assert_array_equal(
+        posterior["positions"].sel(node="007"), short.draws.parameters.vectors[..., 1]
+    )
+    assert {"diverging", "total_log_likelihood"} <= set(short.idata["sample_stats"])
+    assert short.idata["observed_data"]["outcome"].size == 274
+
+
+def test_defaults_work_and_agree_with_the_summary(fitted):
+    ours = fitted.summary().loc["beta[distance]"]
+    assert "beta[distance]" in az.summary(fitted.idata).index
+    assert az.rhat(fitted.idata)["beta"].sel(term="distance").item() == pytest.approx(ours["rhat"])
+    ess = az.ess(fitted.idata)["beta"].sel(term="distance").item()
+    assert ess == pytest.approx(ours["ess"], rel=0.01)
+    az.plot_trace(fitted.idata)
+
+
+@pytest.mark.parametrize("max_rank", [0, 10])
+def test_defaults_work_with_many_nodes_and_no_dimension(max_rank):
+    network = gj.Network.from_adjacency(symmetric(np.arange(3600).reshape(60, 60) % 7 % 3))
+    fit = fit_at(network, [0.0], {"cutpoints": [0.0, 1.0]}, family="ordinal", max_rank=max_rank)
+    for function in (az.summary, az.rhat, az.plot_trace):
+        function(fit.idata)
+    assert fit.idata["posterior"]["eigenvalues"].shape == (4, 500, max_rank)
+
+
+def test_loo_and_compare():
+    y = symmetric(np.random.default_rng(0).poisson(3, (8, 8)))
+    fits = {
+        mean: fit_at(gj.Network.from_adjacency(y), [np.log(mean)], family="poisson")
+        for mean in (3, 9)
+    }
+    data = {str(k): fit.to_arviz(log_likelihood=True, draws=100) for k, fit in fits.items()}
+    assert data["3"]["posterior"].sizes["draw"] == 100
+    loo = az.loo(data["3"])
+    expected = stats.poisson(3).logpmf(y[np.triu_indices(8, 1)]).sum()
+    assert (loo.elpd_loo if az.__version__ < "1" else loo.elpd) == pytest.approx(expected)
+    assert az.compare(data).index.tolist() == ["3", "9"]
+
+
+def test_replicates_are_aligned_apart_and_are_not_chains(short):
+    p = short.draws.parameters
+    other = dataclasses.replace(
+        p, eigenvalues=p.eigenvalues[..., ::-1], vectors=-p.vectors[:, :, ::-1, ::-1]
+    )
+    other = dataclasses.replace(short.draws, parameters=other)
+    batch = jax.tree.map(lambda *leaves: np.stack(leaves), short.draws, other, short.draws)
+    idata = gj.to_arviz(batch, terms=list("abc"), nodes=LABELS)
+    positions = idata["posterior"]["positions"]
+    assert positions.dims == ("chain", "draw", "replicate", "node", "rank")
+    assert az.rhat(idata)["beta"].sizes == {"replicate": 3, "term": 3}
+    for index, draws in enumerate([short.draws, other]):
+        alone = gj.to_arviz(draws)["posterior"]["positions"]
+        np.testing.assert_array_equal(positions.sel(replicate=index), alone)
+    with pytest.raises(ValueError, match="3 terms, but 1 labels"):
+        gj.to_arviz(batch, terms=["a"])
