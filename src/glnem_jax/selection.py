@@ -21,6 +21,7 @@ from glnem_jax.inference.run import Run
 from glnem_jax.inference.settings import Plan
 from glnem_jax.model.specification import Model, check_count
 from glnem_jax.modelling import build_model, check_memory
+from glnem_jax.results.checks import FitWarning
 from glnem_jax.results.criteria import predictive_density, total_with_error
 from glnem_jax.results.fit import Fit
 from glnem_jax.results.goodness import describe_pairs
@@ -163,7 +164,8 @@ def cross_validate(
         warnings.warn(
             f"{stuck} of the {folds} refits did not converge (largest R-hat "
             f"{result.folds['r_hat'].max():.3f}), so the score is approximate. "
-            "Raise max_iterations.",
+            "Raise max_iterations or draws.",
+            FitWarning,
             stacklevel=2,
         )
     return result
@@ -208,8 +210,10 @@ def compare_ranks(
     check_count("max_rank", highest, lowest)
     kept: dict[str, Any] = {k: getattr(given, k) for k in ("family", "node_effects", "prior")}
     models = [build_model(design, rank=rank, **kept) for rank in range(lowest, highest + 1)]
-    fold = None if folds is None else _deal(fit, folds, seed)
-    masks = [None, *(fold == k for k in range(folds or 0))]
+    masks: list[np.ndarray | None] = [None]
+    if folds is not None:
+        fold = _deal(fit, folds, seed)
+        masks += [fold == k for k in range(folds)]
     results = _refit(fit, [_Job(model, mask) for model in models for mask in masks], plan, progress)
 
     rows = []
@@ -217,7 +221,7 @@ def compare_ranks(
         whole, *parts = results[start : start + len(masks)]
         row, checks = dict(whole.score[_CRITERIA]), _checks(whole.verdict)
         del checks["ess"]
-        if fold is not None:
+        if parts:
             held = _gather(fit, fold, parts)
             row |= {"cv": held.log_density, "cv_se": held.standard_error}
             checks["cv_r_hat"] = held.folds["r_hat"].max()

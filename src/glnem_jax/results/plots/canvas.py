@@ -57,6 +57,15 @@ def legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[str], **options
         text.set(text=label, **LITERAL)
 
 
+def legend_above(ax: Axes, handles: Sequence[Artist], labels: Sequence[str]) -> None:
+    """Add a legend of two columns, and raise the top of the axes to make room for it."""
+    scale = ax.yaxis.get_transform()
+    bottom, top = scale.transform(np.array(ax.get_ylim()))
+    top += 0.09 * math.ceil(len(labels) / 2) * (top - bottom)
+    ax.set_ylim(top=float(scale.inverted().transform(np.array([top]))[0]))
+    legend(ax, handles, labels, loc="upper center", ncols=2, borderaxespad=0, columnspacing=1)
+
+
 def notice(ax: Axes, message: str) -> Axes:
     """Say why there is nothing to draw."""
     ax.text(0.5, 0.5, message, ha="center", va="center", color="0.35", transform=ax.transAxes)

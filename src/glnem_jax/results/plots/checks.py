@@ -20,6 +20,7 @@ from glnem_jax.results.plots.canvas import (
     Panels,
     choose,
     legend,
+    legend_above,
     panels,
 )
 from glnem_jax.results.predictor import evenly
@@ -106,9 +107,7 @@ def against_fitted(table: pd.DataFrame, ax: Axes) -> Axes:
     targets = [ax.axhline(z, color=BLUE, linewidth=0.8) for z in ndtri(levels)]
     ax.set(xlabel="percentile of the fitted mean", ylabel="quantile residual")
     ax.set_title("Residuals against the fit")
-    ax.margins(y=0.15)
-    labels = ["10%, 50%, 90%", "expected"]
-    legend(ax, [lines[0], targets[0]], labels, loc="upper center", ncols=2, borderaxespad=0)
+    legend_above(ax, [lines[0], targets[0]], ["10%, 50%, 90%", "expected"])
     return ax
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from glnem_jax.results.plots.canvas import BLUE, GREY, PALETTE, Panels, legend, panels
+from glnem_jax.results.plots.canvas import BLUE, GREY, PALETTE, Panels, legend, legend_above, panels
 
 _MARKERS = {"aic": "o", "bic": "s", "dic": "^", "waic": "D"}
 
@@ -41,7 +41,7 @@ def _criteria(ax: Axes, table: pd.DataFrame, choices: pd.Series) -> None:
     ax.yaxis.set_major_formatter("{x:,.0f}")
     ax.set_ylim(bottom=-1)
     ax.set(title="Information criteria", ylabel="excess over the best rank")
-    legend(ax, lines, [f"{name.upper()}: {choices[name]}" for name in _MARKERS])
+    legend_above(ax, lines, [f"{name.upper()}: {choices[name]}" for name in _MARKERS])
 
 
 def _held_out(ax: Axes, table: pd.DataFrame, choices: pd.Series) -> None:

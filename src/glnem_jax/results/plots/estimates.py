@@ -16,7 +16,7 @@ from glnem_jax.results.plots.canvas import (
     PALETTE,
     choose,
     kind_of,
-    legend,
+    legend_above,
     notice,
     number,
     single,
@@ -41,11 +41,11 @@ def dimension(fit: "Fit", ax: Axes | None) -> Axes:
         (points[0], "P(dimension k is active)", len(inclusion) > 0),
     ]
     handles, labels = zip(*(entry[:2] for entry in entries if entry[2]), strict=True)
-    legend(ax, handles, labels, loc="upper right", ncols=2, borderaxespad=0, columnspacing=1)
     ax.xaxis.set_major_locator(MaxNLocator(16, integer=True, min_n_ticks=1))
     title = "Latent dimension" if fit.model.selects_dimension else "Latent dimension (fixed)"
     ax.set(title=title, xlabel="k", ylabel="posterior probability", yticks=np.linspace(0, 1, 6))
-    ax.set(xlim=(-0.7, max(table.index[-1], 2) + 0.7), ylim=(-0.02, 1.24))
+    ax.set(xlim=(-0.7, max(table.index[-1], 2) + 0.7), ylim=(-0.02, 1.04))
+    legend_above(ax, handles, labels)
     return ax
 
 
@@ -63,10 +63,11 @@ def eigenvalues(fit: "Fit", level: float, ax: Axes | None) -> Axes:
         face = colour if row["inclusion"] >= 0.5 else "white"
         ax.vlines(k, row["lower"], row["upper"], color=colour)
         ax.plot(k, row["eigenvalue"], "o", color=colour, markerfacecolor=face)
-    ax.set_xticks(table.index, [f"{k}\n{p:.0%}" for k, p in table["inclusion"].items()])
+    ticks = [f"{k}\n{p:.0%}" for k, p in table["inclusion"].items()]
+    ax.set_xticks(table.index, ticks, size="medium" if len(table) < 7 else "x-small")
     ax.set(xlim=(0.4, table.index[-1] + 0.6), xlabel="dimension, and how often it is active")
     ax.set_ylabel(f"λ when active, with {100 * level:g}% interval")
-    legend(ax, list(kinds.values()), list(kinds))
+    legend_above(ax, list(kinds.values()), list(kinds))
     return ax
 
 

@@ -13,8 +13,10 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.lines import Line2D
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
+from glnem_jax.data.messages import counted
 from glnem_jax.model.specification import check_count
 from glnem_jax.results.alignment import position_draws
+from glnem_jax.results.criteria.pointwise import observed_pairs
 from glnem_jax.results.plots.canvas import (
     GREY,
     LITERAL,
@@ -50,7 +52,10 @@ def latent_space(
     ax: Axes | None,
 ) -> Axes:
     table, network = fit.dimensions(), fit.design.network
-    shown, names = _choose_dimensions(table, dimensions), list(network.labels)
+    # Nothing places a node that has no observed pair, and a point would suggest otherwise.
+    pairs = observed_pairs(fit)
+    placed = np.union1d(pairs.source, pairs.target)
+    shown, names = _choose_dimensions(table, dimensions), list(network.labels[placed])
     ends = None if level is None else tails(level)
     if color is not None:
         choose(color, list(network.nodes.columns), "node column")
@@ -59,13 +64,14 @@ def latent_space(
         ax.set_title("Latent space")
         return notice(ax, "No latent dimension is active in most draws.")
 
-    draws, is_line, is_crowd = _positions(fit, table, shown), len(shown) == 1, len(names) > _CROWD
+    draws = _positions(fit, table, shown)[:, :, placed]
+    is_line, is_crowd = len(shown) == 1, len(names) > _CROWD
     points = np.nanmean(draws, 0).T
-    outermost = np.argsort(-np.square(points).sum(1)).tolist()
+    outermost = _outermost(points)
     count, named = _choose_labels(labels, names)
     is_tall = is_line and not is_crowd
     ax = single(ax, (6.8, max(1.6 + _LINE_INCHES * len(names), 3.5) if is_tall else 6.0))
-    colours = _colours(ax, None if color is None else network.nodes[color], len(names))
+    colours = _colours(ax, None if color is None else network.nodes[color].iloc[placed], len(names))
     ax.axvline(0, color="0.85", linewidth=0.8, zorder=0)
     if is_line:
         points = np.column_stack([points, points[:, 0].argsort().argsort()])
@@ -76,7 +82,8 @@ def latent_space(
         ax.set_axisbelow(True)
         if ends is not None:
             lower, upper = np.nanquantile(draws[:, 0], ends, axis=0)
-            ax.hlines(points[:, 1], lower, upper, colours, alpha=0.1 if is_crowd else 0.5, lw=1)
+            lines = ax.hlines(points[:, 1], lower, upper, alpha=0.1 if is_crowd else 0.5, lw=1)
+            lines.set(color=colours)
     else:
         ax.axhline(0, color="0.85", linewidth=0.8, zorder=0)
         add_labels(ax, points, named or outermost[:count], names, bool(named))
@@ -84,10 +91,15 @@ def latent_space(
             few = named or outermost[: count or _LABELS_IN_A_CROWD]
             rows = few if is_crowd else outermost
             _regions(ax, points[rows], draws[:, :, rows], colours[rows], level)
-    ax.scatter(*points.T, s=7 if is_crowd else 18, c=colours, linewidths=0, zorder=3)
+    ax.scatter(
+        points[:, 0], points[:, 1], s=7 if is_crowd else 18, c=colours, linewidths=0, zorder=3
+    )
     ax.margins(0.07, max(1 / len(names), 0.02) if is_line else 0.07)
     shapes = "intervals" if is_line else "regions"
-    ax.set_title("Latent space" + ("" if level is None else f", with {100 * level:g}% {shapes}"))
+    title = "Latent space" + ("" if level is None else f", with {100 * level:g}% {shapes}")
+    if absent := network.n_nodes - len(placed):
+        title += f"\n(without {counted(absent, 'node')} with no observed pair)"
+    ax.set_title(title)
     for k, axis, side in zip(shown, (ax.xaxis, ax.yaxis), ("bottom", "left"), strict=False):
         eigenvalue, inclusion = table.loc[k, ["eigenvalue", "inclusion"]]
         word, colour = kind_of(eigenvalue)
@@ -127,7 +139,14 @@ def _choose_labels(labels: bool | int | Sequence[str], names: list[str]) -> tupl
     if isinstance(labels, int | np.integer):
         check_count("labels", labels, 0)
         return int(labels), []
-    return 0, [names.index(name) for name in choose(labels, names, "node")]
+    return 0, [names.index(name) for name in choose(labels, names, "observed node")]
+
+
+def _outermost(points: np.ndarray) -> list[int]:
+    """Order the nodes from the outside in, taking turns among eight directions."""
+    distance = pd.Series(np.square(points).sum(1))
+    direction = np.round(np.arctan2(points[:, -1], points[:, 0]) * 4 / np.pi) % 8
+    return np.lexsort((-distance, distance.groupby(direction).rank(ascending=False))).tolist()
 
 
 def _spaced(ax: Axes, heights: np.ndarray, order: list[int]) -> list[int]:
@@ -179,7 +198,8 @@ def _regions(
     widths, heights = 2 * np.sqrt(-2 * np.log1p(-level) * np.maximum(variances, 0)).T
     angles = np.degrees(np.arctan2(directions[:, 1, 0], directions[:, 0, 0]))
     place: dict[str, Any] = {"units": "xy", "offsets": centres, "offset_transform": ax.transData}
-    regions = EllipseCollection(widths, heights, angles, facecolors=colours, alpha=0.1, **place)
+    tints = 0.7 + 0.3 * colours  # However many overlap, the labels stay readable.
+    regions = EllipseCollection(widths, heights, angles, facecolors=tints, alpha=0.3, **place)
     ax.add_collection(regions, autolim=False)
     reach = np.sqrt(-2 * np.log1p(-level) * np.square(deviations).sum(0)).T
     ax.update_datalim(np.vstack([centres - reach, centres + reach]))
