@@ -16,7 +16,6 @@ KNOTS = 41
 _KNOTS_PER_THRESHOLD = 4
 _HIGHEST = 12.0
 _STEEPEST = 1.5  # Per knot. Sharper kinks in V would spoil the integrator.
-BUDGET = (0.1, 1.0, 30.0)
 
 
 def lift_at(eigenvalues: Array, tuning: Tuning) -> Array:
@@ -67,7 +66,8 @@ def design_lift(histogram: Array, exploring: Array) -> Array:
     resistance = jnp.sum(jnp.square(traffic) / (mass + 1e-7)) / (
         traffic[:, KNOTS // 2].sum() + 1e-3
     )
-    budget = BUDGET[0] + BUDGET[1] * resistance / (resistance + BUDGET[2])
+    # The mass to spend on paths: little if they are open, as iterations there are discarded.
+    budget = 0.1 + 1.3 * resistance / (resistance + 40)
     paths = budget * traffic / (traffic.sum() + 0.01)
 
     level = jnp.where(exploring, 0.1 * jnp.maximum(total, previous), paths)

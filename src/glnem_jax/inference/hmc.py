@@ -15,8 +15,10 @@ from glnem_jax.inference.settings import Sampler
 from glnem_jax.inference.state import State, Tuning, choose
 from glnem_jax.model.posterior import Point, Posterior
 
-JIT = (0.1, 0.4)
-_EDGE = 0.21178
+# Jitter keeps trajectories from resonating with the posterior's oscillations.
+_STEP_JITTER = 0.1
+_LENGTH_JITTER = 0.4
+_EDGE = 0.21178  # The outer drifts of Blanes, Casas and Sanz-Serna's (2014) two-stage integrator.
 
 
 class HMCNoise(NamedTuple):
@@ -101,11 +103,11 @@ def hmc_step(
         is_valid = jnp.isfinite(gain) & jnp.all((moved.eigenvalues != 0) == active)
         return jnp.where(is_valid, gain, -jnp.inf), State(moved, likelihood)
 
-    step_size = tuning.step_size * (1 + JIT[0] * (2 * noise.step_size - 1))
+    step_size = tuning.step_size * (1 + _STEP_JITTER * (2 * noise.step_size - 1))
     dynamics = _Dynamics(origin, momentum, start, force, evaluate)
     if sampler.kernel == "nuts":
         return _nuts(key, dynamics, step_size, sampler.max_steps)
-    length = tuning.length * (1 + JIT[1] * (2 * noise.length - 1))
+    length = tuning.length * (1 + _LENGTH_JITTER * (2 * noise.length - 1))
     steps = jnp.clip(jnp.round(length / tuning.step_size), 1, sampler.max_steps // 2).astype(
         jnp.int32
     )
@@ -122,8 +124,8 @@ class _Dynamics(NamedTuple):
     def integrate(self, phase: Any, step_size: Array, steps: Array | int) -> Any:
         """Advance a BlackJAX integrator state, whose gradient's place carries our `State`.
 
-        The position form of Verlet's integrator needs no gradient at either end, and only the
-        end needs the density.
+        A step takes two gradients. It begins and ends with a drift, so the ends need no gradient,
+        and only the end needs the density.
         """
 
         def kick_and_drift(index: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:

@@ -15,7 +15,7 @@ from jax import Array
 from glnem_jax.inference.state import Metric, tents
 from glnem_jax.model.posterior import Point, Posterior
 
-ANCHOR_SD = 0.2
+ANCHOR_SD = 0.25
 _ANCHOR_SCALE = 2.0  # In thresholds. Smaller eigenvalues barely feel their anchors.
 _KNOTS = 41
 _KNOTS_PER_UNIT = 2.0

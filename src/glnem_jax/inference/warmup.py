@@ -18,7 +18,7 @@ from glnem_jax.inference.state import Tuning, choose
 from glnem_jax.model.posterior import Point, Posterior
 
 BLOCK = 10
-GROWTH = 0.35
+_GROWTH = 0.35
 
 
 class Block(NamedTuple):
@@ -125,7 +125,7 @@ def revise(
     # The squared jump grows like length^2 at first and then levels off. Stop where it has begun
     # to grow more slowly than the cost.
     jump, growth = evidence.jumps
-    surplus = jnp.where(jump > 0, jnp.clip(growth / jump - GROWTH, -1, 1), 0)
+    surplus = jnp.where(jump > 0, jnp.clip(growth / jump - _GROWTH, -1, 1), 0)
     length = tuning.length * jnp.exp(jnp.minimum(2 * block.gain, 0.2) * surplus)
     length = jnp.clip(length, 1.0, 30.0)
 
