@@ -8,13 +8,13 @@ that the environment variable ``GLNEM_DATA`` names, as ``<set>/source/<file>``.
 """
 
 import os
+import warnings
 from pathlib import Path
 
 import joblib
 import networkx as nx
 import numpy as np
 import pandas as pd
-import pooch
 from scipy.sparse.csgraph import connected_components
 
 from .data import Network
@@ -141,6 +141,11 @@ def _upper_triangles(labels: np.ndarray, **matrices: np.ndarray) -> pd.DataFrame
 
 def _fetch(dataset: str, name: str) -> str:
     """The path of a source file whose hash is right, downloading it if need be."""
+    with warnings.catch_warnings():
+        # In a notebook without widgets, importing pooch warns about a bar that is never used.
+        warnings.filterwarnings("ignore", "IProgress not found")
+        import pooch
+
     cache = Path(os.environ.get("GLNEM_DATA") or pooch.os_cache("glnem_jax")).expanduser()
     folder = cache / dataset / "source"
     url = _URL + _UPSTREAM_FOLDERS[dataset] + name
