@@ -15,6 +15,7 @@ from glnem_jax.results.predictor import chunks, flatten
 if TYPE_CHECKING:
     from glnem_jax.results.fit import Fit
 
+_BATCH = 1024  # A distribution function iterates until its slowest row has converged.
 _EDGE = 1e-15  # Float64 cannot tell a quantile any closer to 1 from 1.
 
 
@@ -45,10 +46,10 @@ def residuals(fit: "Fit", *, seed: int = 0) -> pd.DataFrame:
         mass[is_atom] = np.exp(np.concatenate([values[0] for _, values in parts]))
 
     # Nothing lies below a mixed family's zeros, which spares them its costly series.
-    upper, needs_cdf = mass.copy(), family.discrete | ~is_atom
-    rest = pairs.take(needs_cdf)
-    for chunk in chunks(family, draw, rest):
-        upper[np.flatnonzero(needs_cdf)[chunk.rows]] = chunk.cdf(rest.outcome[chunk.rows])[0]
+    upper, rest = mass.copy(), np.flatnonzero(family.discrete | ~is_atom)
+    for rows in np.array_split(rest, len(rest) // _BATCH + 1):
+        for chunk in chunks(family, draw, pairs.take(rows)):
+            upper[rows[chunk.rows]] = chunk.cdf(pairs.outcome[rows[chunk.rows]])[0]
 
     quantile = np.clip(upper - random.random(len(pairs)) * mass, _EDGE, 1 - _EDGE)
     return describe_pairs(fit, pairs).assign(

@@ -64,7 +64,8 @@ def _histogram(ax: Axes, draws: np.ndarray, observed: float) -> None:
 
 
 def degrees(result: "GoodnessOfFit", ax: Axes) -> Axes:
-    table = result.degrees
+    every = np.append(result.observed_degrees, result.replicate_degrees)
+    table = result.degrees.loc[min(every, default=0) :]  # Below that, every curve is flat.
     band = ax.fill_between(table.index, table["lower"], table["upper"], step="mid", color=_BAND)
     (line,) = ax.step(table.index, table["observed"], where="mid", color=RED)
     ax.xaxis.set_major_locator(MaxNLocator(7, integer=True, steps=_STEPS))
