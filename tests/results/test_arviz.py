@@ -5,7 +5,7 @@ import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from results.examples import LABELS, fit_at, symmetric
+from results.examples import LABELS, fit_at, made_up, symmetric
 from scipy import stats
 
 import glnem_jax as gj
@@ -56,18 +56,22 @@ def test_defaults_work_with_many_nodes_and_no_dimension(max_rank):
     assert fit.idata["posterior"]["eigenvalues"].shape == (4, 500, max_rank)
 
 
-def test_loo_and_compare():
-    y = symmetric(np.random.default_rng(0).poisson(3, (8, 8)))
-    fits = {
-        mean: fit_at(gj.Network.from_adjacency(y), [np.log(mean)], family="poisson")
-        for mean in (3, 9)
-    }
-    data = {str(k): fit.to_arviz(log_likelihood=True, draws=100) for k, fit in fits.items()}
-    assert data["3"]["posterior"].sizes["draw"] == 100
-    loo = az.loo(data["3"])
-    expected = stats.poisson(3).logpmf(y[np.triu_indices(8, 1)]).sum()
-    assert (loo.elpd_loo if az.__version__ < "1" else loo.elpd) == pytest.approx(expected)
-    assert az.compare(data).index.tolist() == ["3", "9"]
+def test_loo_matches_the_conjugate_answer_and_compare_ranks():
+    random = np.random.default_rng(0)
+    grid = symmetric(random.poisson(3, (8, 8)))
+    y, fit = (
+        grid[np.triu_indices(8, 1)],
+        fit_at(gj.Network.from_adjacency(grid), [0], family="poisson"),
+    )
+    means, data = random.gamma(y.sum(), 1 / len(y), (4, 500, 1)), {}
+    for name, factor in {"wrong": 3, "right": 1}.items():
+        parameters = dataclasses.replace(fit.draws.parameters, beta=np.log(factor * means))
+        other = dataclasses.replace(fit, draws=made_up(parameters, random))
+        data[name] = other.to_arviz(log_likelihood=True, draws=250)
+    assert data["right"]["posterior"].sizes["draw"] == 250
+    loo, expected = az.loo(data["right"]), stats.nbinom.logpmf(y, y.sum() - y, 1 - 1 / len(y)).sum()
+    assert (loo.elpd_loo if az.__version__ < "1" else loo.elpd) == pytest.approx(expected, abs=0.2)
+    assert az.compare(data).index.tolist() == ["right", "wrong"]
 
 
 def test_replicates_are_aligned_apart_and_are_not_chains(short):

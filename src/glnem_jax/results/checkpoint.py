@@ -62,13 +62,14 @@ class Checkpoint:
 
     def write(self, run: Run) -> None:
         started = time.monotonic()
-        header: dict[str, Any] = {
+        arrays: dict[str, Any] = {
             "version": FORMAT_VERSION,
             "fingerprint": self.fingerprint,
             "seed": str(self.seed),
+            **run.to_arrays(),
         }
         with replacing(self.path) as temporary, temporary.open("wb") as file:
-            np.savez(file, **header | run.to_arrays())
+            np.savez(file, **arrays)
         now = time.monotonic()
         self.due = now + max(_SECONDS_BETWEEN, _COST_RATIO * (now - started))
 

@@ -25,6 +25,7 @@ from glnem_jax.results.alignment import align
 from glnem_jax.results.monitor import complete
 
 if TYPE_CHECKING:
+    from glnem_jax.results.goodness import GoodnessOfFit, Statistic
     from glnem_jax.results.plots import Plots
 
 
@@ -212,7 +213,13 @@ class Fit:
 
         return Plots(self)
 
-    def goodness_of_fit(self, statistics: Any = None, *, draws: int = 200, seed: int = 0) -> Any:
+    def goodness_of_fit(
+        self,
+        statistics: "Mapping[str, Statistic] | None" = None,
+        *,
+        draws: int = 200,
+        seed: int = 0,
+    ) -> "GoodnessOfFit":
         """Compare statistics of the network with those of `draws` predictive networks.
 
         See `glnem_jax.results.goodness.goodness_of_fit`.
@@ -227,7 +234,7 @@ class Fit:
 
         return residuals(self, seed=seed)
 
-    def criteria(self) -> Any:
+    def criteria(self) -> pd.Series:
         """Return the information criteria. See `glnem_jax.results.criteria.criteria`."""
         from glnem_jax.results.criteria import criteria
 
