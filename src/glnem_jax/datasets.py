@@ -11,13 +11,12 @@ import os
 import warnings
 from pathlib import Path
 
-import joblib
-import networkx as nx
 import numpy as np
 import pandas as pd
-from scipy.sparse.csgraph import connected_components
 
 from .data import Network
+
+# Each loader imports what only it needs, as together they would add half a second to every fit.
 
 __all__ = ["load_banana", "load_les_miserables", "load_protein", "load_trees"]
 
@@ -95,6 +94,8 @@ def load_banana(unrounded: bool = False) -> Network:
       Each pair seems to hold only one direction of trade; this has not been checked against BACI.
     """
     # These two are pickles, which is acceptable only because _fetch has verified every byte.
+    import joblib
+
     published = joblib.load(_fetch("banana", "banana.npy"))
     exact = joblib.load(_fetch("banana", "banana_diag.npy"))
     countries = np.loadtxt(_fetch("banana", "countries_banana.csv"), dtype=str, skiprows=1)
@@ -115,6 +116,8 @@ def load_protein() -> Network:
     Collected by Butland et al. (2005), Nature 433:531-537. This is the largest connected component
     of their 270 proteins. The source has no names, so ``p001`` stands for its first row.
     """
+    from scipy.sparse.csgraph import connected_components
+
     adjacency = np.loadtxt(_fetch("protein", "ecoli.dat"), dtype=int)
     _, component = connected_components(adjacency, directed=False)
     keep = np.flatnonzero(component == np.bincount(component).argmax())
@@ -130,6 +133,8 @@ def load_les_miserables() -> Network:
     -----
     Compiled by Knuth (1993), *The Stanford GraphBase*. NetworkX ships it, so nothing is downloaded.
     """
+    import networkx as nx
+
     return Network.from_networkx(nx.les_miserables_graph())
 
 
@@ -144,7 +149,8 @@ def _fetch(dataset: str, name: str) -> str:
     with warnings.catch_warnings():
         # In a notebook without widgets, importing pooch warns about a bar that is never used.
         warnings.filterwarnings("ignore", "IProgress not found")
-        import pooch
+
+    import pooch
 
     cache = Path(os.environ.get("GLNEM_DATA") or pooch.os_cache("glnem_jax")).expanduser()
     folder = cache / dataset / "source"

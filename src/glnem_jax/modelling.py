@@ -1,6 +1,6 @@
 """From the arguments of `fit` to a checked `Model`."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import psutil
@@ -69,7 +69,7 @@ def _choose_family(design: Design, family: str | Family, link: str | Link | None
         return family
     if not isinstance(family, str) or family not in FAMILIES:
         raise ValueError(f"Unknown family {family!r}. The families are: {', '.join(FAMILIES)}.")
-    options: dict[str, object] = {} if link is None else {"link": link}
+    options: dict[str, Any] = {} if link is None else {"link": link}
     if family == Binomial.name:
         if design.pairs.trials is None:
             raise ValueError(
@@ -107,7 +107,9 @@ def _check_outcome(design: Design, family: Family) -> None:
     observed = ~np.isnan(pairs.outcome)
     outside = np.flatnonzero(observed & ~family.with_trials(pairs.trials).in_support(pairs.outcome))
     if len(outside):
-        plain = (kind() for kind in FAMILIES.values() if kind not in (Binomial, Ordinal))
+        plain = (
+            _choose_family(design, n, None) for n in FAMILIES if n not in ("binomial", "ordinal")
+        )
         suitable = [
             other.name for other in plain if other.in_support(pairs.outcome[observed]).all()
         ]

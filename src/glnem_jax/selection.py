@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 import pandas as pd
-from joblib import cpu_count
+from psutil import cpu_count
 from tqdm import tqdm
 
 from glnem_jax.data.grids import bind
@@ -297,7 +297,7 @@ def _gather(fit: Fit, fold: np.ndarray, results: Sequence[_Result]) -> CrossVali
 def _refit(fit: Fit, jobs: Sequence[_Job], plan: Plan, progress: bool) -> list[_Result]:
     """Run the jobs with one compiled program, as many at a time as fill the cores."""
     slots = max(job.model.slots for job in jobs)
-    workers = min(math.ceil(cpu_count() / plan.chains), len(jobs))
+    workers = min(math.ceil((cpu_count() or 1) / plan.chains), len(jobs))
     together = dataclasses.replace(plan, chains=workers * plan.chains)
     check_memory(fit.design.network.n_nodes, len(fit.design.terms), slots, together)
     compiled, stopping = threading.Event(), threading.Event()

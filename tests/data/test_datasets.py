@@ -35,7 +35,7 @@ def test_loaders_match_the_tidy_tables(load, tidy, real_data, monkeypatch):
 
 def test_altered_pickle_is_not_loaded(tmp_path, monkeypatch):
     monkeypatch.setenv("GLNEM_DATA", str(tmp_path))
-    monkeypatch.setattr(datasets.joblib, "load", pytest.fail)
+    monkeypatch.setattr("joblib.load", pytest.fail)
     (tmp_path / "banana/source").mkdir(parents=True)
     (tmp_path / "banana/source/banana.npy").write_text("altered")
     with pytest.raises(OSError, match=r"missing or altered.*GLNEM_DATA"):

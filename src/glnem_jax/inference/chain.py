@@ -20,6 +20,7 @@ from glnem_jax.inference.settings import Sampler
 from glnem_jax.inference.start import start_point
 from glnem_jax.inference.state import State, Tuning
 from glnem_jax.model.posterior import Posterior
+from glnem_jax.model.special import AnyArray
 
 
 class Chain(NamedTuple):
@@ -38,10 +39,10 @@ class Chain(NamedTuple):
 class Request(NamedTuple):
     """When `advance` stops: after `iterations`, or sooner once it has stored `draws`."""
 
-    iterations: Array
-    draws: Array
-    thin: Array
-    gain: Array
+    iterations: AnyArray
+    draws: AnyArray
+    thin: AnyArray
+    gain: AnyArray
 
 
 class StepInfo(NamedTuple):

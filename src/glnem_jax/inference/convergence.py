@@ -7,6 +7,7 @@ small network takes to sample.
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -26,7 +27,7 @@ def identified(draws: Draws, terms: Sequence[str] | None = None) -> dict[str, np
     parameters = draws.parameters
     beta, eigenvalues = np.asarray(parameters.beta), np.asarray(parameters.eigenvalues)
     names = range(beta.shape[-1]) if terms is None else terms
-    found = {f"beta[{name}]": beta[..., k] for k, name in enumerate(names)}
+    found: dict[str, Any] = {f"beta[{name}]": beta[..., k] for k, name in enumerate(names)}
     for name, value in parameters.family.items():
         if value.ndim == 2:
             found[name] = value

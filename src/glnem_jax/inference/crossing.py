@@ -14,7 +14,7 @@ from glnem_jax.inference.state import Tuning
 
 KNOTS = 41
 _KNOTS_PER_THRESHOLD = 4
-_HIGHEST = 12.0
+HIGHEST = 12.0
 _STEEPEST = 1.5  # Per knot. Sharper kinks in V would spoil the integrator.
 
 
@@ -44,11 +44,11 @@ def _place(eigenvalues: Array, threshold: Array) -> tuple[Array, Array]:
     return jnp.clip(offset + KNOTS // 2, 0, KNOTS - 1), size
 
 
-def design_lift(histogram: Array, exploring: Array) -> Array:
+def design_lift(histogram: Array, flattening: Array) -> Array:
     """Return a table of V from an estimate of the posterior mass in each of its cells.
 
-    While `exploring`, V flattens every likely dimension and the one above it, to find basins
-    that the chain has not seen. Otherwise it lifts only the paths between the basins found.
+    V lifts the paths between the basins found. It also flattens every likely dimension and the one
+    above it, by at most `flattening`, to find basins that the chain has not seen.
     """
     knot = jnp.arange(KNOTS) - KNOTS // 2
     distance = jnp.abs(knot[:, None] - knot)
@@ -70,7 +70,9 @@ def design_lift(histogram: Array, exploring: Array) -> Array:
     budget = 0.1 + 1.3 * resistance / (resistance + 40)
     paths = budget * traffic / (traffic.sum() + 0.01)
 
-    level = jnp.where(exploring, 0.1 * jnp.maximum(total, previous), paths)
-    lift = jnp.clip(jnp.log((level + 1e-20) / (mass + 1e-19)), 0, _HIGHEST)
+    def up_to(level: Array, highest: Array | float) -> Array:
+        return jnp.clip(jnp.log((level + 1e-20) / (mass + 1e-19)), 0, highest)
+
+    lift = jnp.maximum(up_to(paths, HIGHEST), up_to(0.1 * jnp.maximum(total, previous), flattening))
     lift = (lift[:, :, None] + _STEEPEST * distance).min(1)
     return jnp.where(row[:, None] > 0, lift, 0)

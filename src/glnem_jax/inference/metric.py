@@ -53,7 +53,7 @@ def measure(posterior: Posterior, point: Point, threshold: Array) -> tuple[Curva
     design = posterior.data.covariates
     if posterior.intercept:
         design = jnp.concatenate([jnp.ones((1, *eta.shape)), design])
-    node_weights, coupling, shrinkage = structure.node_sums(weights), None, 0.0
+    node_weights, coupling, shrinkage = structure.node_sums(weights), None, jnp.zeros(())
     if point.log_node_scale is not None:
         # Node effects follow the coefficients, so only what they cannot absorb resists.
         coupling = structure.node_sums(design * weights)
@@ -179,7 +179,7 @@ def _effect_coordinates(
     if point.node_effects is None or point.log_node_scale is None:
         return lambda moved, *_: (moved, jnp.zeros(()))
     information, coupling, centre = metric.node_weights, metric.node_coupling, metric.centre
-    assert information is not None
+    assert information is not None and coupling is not None and centre is not None  # noqa: PT018
     nodes, tilt = posterior.nodes, _tilt(posterior, information)
     is_intercept = jnp.arange(posterior.terms) < int(posterior.intercept)
     # The scale is sinh(angle) times this, which makes its curvature nearly constant. It may

@@ -42,4 +42,5 @@ def draw_noise(key: Array, requests: Any) -> Any:
     # The condition always holds. It stops XLA from compiling erfinv again for every slice.
     noise = jax.lax.cond(uniform[0] > 0, transform, lambda: uniform)
     pieces = jnp.split(noise, np.cumsum(sizes)[:-1])
-    return tree.unflatten([p.reshape(leaf.shape) for p, leaf in zip(pieces, leaves, strict=True)])
+    shaped = [piece.reshape(leaf.shape) for piece, leaf in zip(pieces, leaves, strict=True)]
+    return jax.tree.unflatten(tree, shaped)

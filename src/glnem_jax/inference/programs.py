@@ -16,7 +16,7 @@ from glnem_jax.inference.settings import Sampler
 from glnem_jax.model.posterior import Posterior
 
 # Chains already fill the cores, so threads inside one operation would only cost time.
-_CPU_OPTIONS = {"xla_cpu_multi_thread_eigen": False, "xla_cpu_prefer_vector_width": 512}
+CPU_OPTIONS = {"xla_cpu_multi_thread_eigen": False, "xla_cpu_prefer_vector_width": 512}
 
 
 class Programs(NamedTuple):
@@ -62,7 +62,7 @@ def _compile(tree: Any, shapes: tuple[Any, ...], sampler: Sampler, _device: Any)
     def advance(state: chain.Chain, asked: chain.Request, posterior: Posterior) -> Any:
         return chain.advance(state, asked, jnp.zeros((capacity + 1, size)), posterior, sampler)
 
-    options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
+    options = CPU_OPTIONS if jax.default_backend() == "cpu" else None
     noise = cast(np.zeros((2 * posterior.slots, posterior.nodes)))
     block = cast(jax.tree.map(lambda column: column[0], warmup.schedule(0)))
     is_double = noise.dtype == np.float64

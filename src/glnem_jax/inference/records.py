@@ -11,7 +11,7 @@ from jax import Array
 
 from glnem_jax.model.families import Values
 from glnem_jax.model.posterior import Point, Posterior
-from glnem_jax.model.special import namespace
+from glnem_jax.model.special import AnyArray, namespace
 from glnem_jax.model.specification import Parameters
 
 
@@ -50,8 +50,8 @@ class Record(NamedTuple):
 
 
 def _layout(posterior: Posterior) -> Record:
-    def shaped(*shape: int) -> Array:
-        return np.empty(shape)  # type: ignore[return-value]
+    def shaped(*shape: int) -> AnyArray:
+        return np.empty(shape)
 
     slots, nodes, family = posterior.slots, posterior.nodes, posterior.family
     effects = (shaped(nodes), shaped()) if posterior.node_effects else (None, None)
@@ -70,14 +70,14 @@ def pack(record: Record) -> Array:
     return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(record)])
 
 
-def unpack(rows: Array, posterior: Posterior, constant: Array, rounding: Array) -> Draws:
+def unpack(rows: AnyArray, posterior: Posterior, constant: AnyArray, rounding: AnyArray) -> Draws:
     """Turn packed records, with any leading axes, into draws."""
     xp = namespace(rows)
     leaves, tree = jax.tree.flatten(_layout(posterior))
     pieces = xp.split(rows, np.cumsum([math.prod(leaf.shape) for leaf in leaves])[:-1], -1)
     lead = rows.shape[:-1]
-    record = tree.unflatten(
-        [p.reshape(lead + x.shape) for p, x in zip(pieces, leaves, strict=True)]
+    record = jax.tree.unflatten(
+        tree, [p.reshape(lead + x.shape) for p, x in zip(pieces, leaves, strict=True)]
     )
     point, counts = record.point, record.counts
     parameters = Parameters(

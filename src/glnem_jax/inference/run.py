@@ -66,7 +66,8 @@ class Run:
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Return the run as named arrays, one of them a JSON header. None needs pickling."""
-        chains, arrays = list(self.chains), {}
+        chains = list(self.chains)  # Threads may be replacing them.
+        arrays: dict[str, np.ndarray] = {}
         header = {name: getattr(self, name) for name in ("wanted", "double", "thin", "constant")}
         header |= {"timings": self.timings, "blocks": [chain.blocks for chain in chains]}
         for index, chain in enumerate(chains):

@@ -21,7 +21,7 @@ class Sampler(eqx.Module):
         evaluates the density at every step and is several times slower.
     crossing
         Whether to lift the barriers between dimensions: where warm-up finds that it pays,
-        always and at full strength, or never.
+        always, or never.
     target_acceptance
         The acceptance rate that warm-up tunes the step size to.
     max_steps

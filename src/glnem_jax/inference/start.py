@@ -46,7 +46,9 @@ def start_point(noise: Array, posterior: Posterior) -> Point:
         point = point_at(flat)
         fixed = jax.lax.stop_gradient(point)
         residuals, family_score = posterior.scores(posterior.predictor(fixed), fixed.family)
-        gradient = posterior.pull_back(fixed, residuals, family_score)._replace(eigenvalues=0.0)
+        gradient = posterior.pull_back(fixed, residuals, family_score)._replace(
+            eigenvalues=0 * signs
+        )
         linear = sum(jax.tree.leaves(jax.tree.map(lambda g, x: jnp.sum(g * x), gradient, point)))
         # A little under the largest eigenvalue that noise of this size would have.
         ridge = 0.6 * unit * jnp.sqrt(4 * jnp.sum(jnp.square(residuals)) / nodes + 1e-30)

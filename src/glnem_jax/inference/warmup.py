@@ -14,8 +14,9 @@ from jax import Array
 from glnem_jax.inference import crossing, metric
 from glnem_jax.inference.hmc import HMCInfo
 from glnem_jax.inference.settings import Sampler
-from glnem_jax.inference.state import Tuning, choose
+from glnem_jax.inference.state import Tuning
 from glnem_jax.model.posterior import Point, Posterior
+from glnem_jax.model.special import AnyArray
 
 BLOCK = 10
 _GROWTH = 0.35
@@ -24,14 +25,14 @@ _GROWTH = 0.35
 class Block(NamedTuple):
     """The instructions for one block of iterations."""
 
-    iterations: Array
-    gain: Array
+    iterations: AnyArray
+    gain: AnyArray
     """How strongly the step size and the trajectory length respond."""
-    renewal: Array
+    renewal: AnyArray
     """The weight of this block's curvature in the average; 0 freezes the metric."""
-    memory: Array
+    memory: AnyArray
     """The share of the histogram that is kept."""
-    exploring: Array
+    exploring: AnyArray
 
 
 class Evidence(NamedTuple):
@@ -131,7 +132,8 @@ def revise(
 
     lift, histogram = tuning.lift, evidence.histogram
     if posterior.selects_dimension and sampler.crossing != "off":
-        exploring = block.exploring | (sampler.crossing == "on")
-        lift = choose(block.memory > 0, crossing.design_lift(histogram, exploring), 0 * lift)
+        # Once V is frozen nothing corrects it, so a chain could sink in a cell lifted too high.
+        flattening = jnp.where(block.exploring, crossing.HIGHEST, 3.0 * (sampler.crossing == "on"))
+        lift = jnp.where(block.memory > 0, crossing.design_lift(histogram, flattening), 0)
     evidence = Evidence(curvature, rounding, block.memory * histogram, 0.5 * evidence.jumps)
     return Tuning(measured, tuning.step_size, length, lift), evidence

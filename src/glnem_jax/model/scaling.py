@@ -9,26 +9,26 @@ from typing import NamedTuple
 
 from jax import Array
 
-from glnem_jax.model.special import namespace
+from glnem_jax.model.special import AnyArray, namespace
 from glnem_jax.model.specification import Data, Model
 
 
 class Scales(NamedTuple):
     """The numbers that the prior and the sampler take from the data."""
 
-    to_beta: Array
-    from_beta: Array
-    prior_root: Array
+    to_beta: AnyArray
+    from_beta: AnyArray
+    prior_root: AnyArray
     """`prior_root @ (gamma - prior_mean)` is standard normal under the prior."""
-    prior_mean: Array
-    slab: Array
-    dispersion: Array
-    node: Array
-    prior_unit: Array
+    prior_mean: AnyArray
+    slab: AnyArray
+    dispersion: AnyArray
+    node: AnyArray
+    prior_unit: AnyArray
     """The size of outcome for which the prior on the family's parameters is stated."""
-    outcome_unit: Array
-    eta_centre: Array
-    eta_unit: Array
+    outcome_unit: AnyArray
+    eta_centre: AnyArray
+    eta_unit: AnyArray
 
 
 def standardise(model: Model, data: Data) -> tuple[Data, Scales]:

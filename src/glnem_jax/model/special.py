@@ -1,12 +1,15 @@
 """Special functions that keep their accuracy in float32 and vectorise well."""
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+
+AnyArray: TypeAlias = Any
+"""A NumPy or a JAX array, in code that serves both; see `namespace`."""
 
 LOG_TWO_PI = math.log(2 * math.pi)
 

@@ -7,6 +7,7 @@ import equinox as eqx
 from jax import Array
 
 from glnem_jax.model.families import Family, Values
+from glnem_jax.model.special import AnyArray
 from glnem_jax.model.ssibp import SSIBP
 from glnem_jax.model.structures import Structure, Symmetric
 
@@ -117,9 +118,9 @@ class Data(eqx.Module):
         Shape (node, node): added to the linear predictor.
     """
 
-    outcome: Array
-    covariates: Array | None = None
-    offset: Array | None = None
+    outcome: AnyArray
+    covariates: AnyArray | None = None
+    offset: AnyArray | None = None
 
 
 class Parameters(eqx.Module):

@@ -8,6 +8,8 @@ From Loyal and Chen (2023), arXiv:2309.11654. For h = 1..d::
 and the dimension is K = Z_1 + ... + Z_d.
 """
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -67,17 +69,17 @@ class SSIBP(eqx.Module):
         laws, thinnings = self._survivor_laws(), self._log_thinnings()
         count_key, stick_key, order_key = jax.random.split(key, 3)
 
-        def next_count(count: Array, level: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
+        def next_count(count: Array, level: Any) -> tuple[Array, Any]:
             level_key, law, thinning = level
             later = jax.random.categorical(level_key, law + thinning[:, count]).astype(int)
             return later, (count, later)
 
-        levels = jax.random.split(count_key, self.max_rank), laws[1:], thinnings
+        levels: Any = jax.random.split(count_key, self.max_rank), laws[1:], thinnings
         _, (counts, later) = jax.lax.scan(next_count, jnp.asarray(dimension, int), levels)
         second = self._second_shapes + later + 1 - counts
         sticks = jax.random.beta(stick_key, self.alpha + counts, second)
 
-        def thin(alive: Array, level: tuple[Array, ...]) -> tuple[Array, None]:
+        def thin(alive: Array, level: Any) -> tuple[Array, None]:
             index, count, priority = level
             ranks = jnp.argsort(jnp.argsort(jnp.where(alive.at[index].set(True), priority, 2)))
             return ranks < count, None

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from glnem_jax.model import stiefel
-from glnem_jax.model.special import namespace, row_sums
+from glnem_jax.model.special import AnyArray, namespace, row_sums
 
 
 class Structure(eqx.Module):
@@ -26,7 +26,7 @@ class Structure(eqx.Module):
         """Return the most dimensions that a grid of this shape has room for."""
 
     @abc.abstractmethod
-    def is_pair(self, like: Array) -> Array:
+    def is_pair(self, like: AnyArray) -> Array:
         """Return a grid that marks one cell for each pair."""
 
     @abc.abstractmethod
@@ -82,7 +82,7 @@ class Symmetric(Structure):
     def largest_rank(self, shape: tuple[int, ...]) -> int:
         return self.nodes(shape) - 1
 
-    def is_pair(self, like: Array) -> Array:
+    def is_pair(self, like: AnyArray) -> Array:
         return ~namespace(like).tri(like.shape[-1], k=-int(self.self_pairs), dtype=bool)
 
     def complete(self, grids: Array) -> Array:

@@ -34,10 +34,11 @@ class Binomial(Family):
 
     def kernel(self, y: Array, eta: Array, values: Values) -> Array:
         trials = or_one(jnp.asarray(self.trials, float))
-        return sum(
+        wins, losses = (
             count * (self.link.log_probability(success, eta) - jnp.log(or_one(count) / trials))
             for success, count in ((True, y), (False, self.trials - y))
         )
+        return wins + losses
 
     def normaliser(self, y: Array, values: Values) -> Array:
         mixed = (y > 0) & (y < self.trials)

@@ -1,0 +1,138 @@
+"""Effective draws per second and cold time to an answer, beside the published sampler.
+
+    python benchmarks/suite.py [CASE ...]
+
+It takes about 25 minutes on two cores, nearly all of it the baseline's.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import arviz as az
+import numpy as np
+import pandas as pd
+from cases import simulated
+from report import hardware, markdown
+
+import glnem_jax as gj
+from glnem_jax.core import Draws, Parameters
+from glnem_jax.inference.convergence import identified
+
+HERE = Path(__file__).parent
+CHAINS, TARGET_ESS = 4, 400
+CORES = sorted(os.sched_getaffinity(0))[:CHAINS]
+
+
+class Case(NamedTuple):
+    table: Callable[[], pd.DataFrame]
+    family: str
+    max_rank: int
+    draws: int = 5000
+    baseline_draws: int = 2000
+
+
+CASES = {
+    "trees-nb": Case(lambda: gj.datasets.load_trees().dyads, "negative_binomial", 10, 10_000),
+    "trees-poisson": Case(lambda: gj.datasets.load_trees().dyads, "poisson", 10, 10_000, 8000),
+    "banana": Case(lambda: gj.datasets.load_banana().dyads, "tweedie", 10, 10_000, 1500),
+    "protein": Case(lambda: gj.datasets.load_protein().dyads, "bernoulli", 10, 3000, 1000),
+    "bernoulli-100": Case(lambda: simulated("bernoulli", 100), "bernoulli", 8, 10_000, 4000),
+    "bernoulli-200": Case(lambda: simulated("bernoulli", 200), "bernoulli", 8),
+    "poisson-100": Case(lambda: simulated("poisson", 100), "poisson", 8, 10_000, 4000),
+}
+
+
+def effective_sizes(saved: dict[str, np.ndarray], method: str = "bulk") -> pd.Series:
+    """Return the effective sample size of each identified quantity, from (chain, draw) arrays."""
+    family = {name: saved[name] for name in ("dispersion", "power") if name in saved}
+    parameters = Parameters(saved["beta"], saved["eigenvalues"], None, family)
+    quantities = identified(Draws(parameters, np.zeros(0), {}))
+    del quantities["log_likelihood"]
+    return pd.Series({name: float(az.ess(x, method=method)) for name, x in quantities.items()})
+
+
+def run_ours(case: Case, table: Path) -> dict[str, float]:
+    out = table.with_name("ours.npz")
+    command = [sys.executable, HERE / "fit_once.py", table, case.family, str(case.max_rank)]
+    uncached = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+    started = time.perf_counter()
+    cold = json.loads(subprocess.check_output(command, env=uncached))
+    cold_seconds = time.perf_counter() - started if cold["converged"] else np.nan
+    long = json.loads(subprocess.check_output([*command, "--draws", str(case.draws), "--out", out]))
+    rates = effective_sizes(dict(np.load(out))) / long["draws"]
+    tails = effective_sizes(dict(np.load(out)), "tail") / long["draws"]
+    found = {"median": rates.median(), "slowest": rates.min(), "tail": tails.median()}
+    return found | {"cold": cold_seconds} | {k: cold[k] for k in ("compile", "warmup", "megabytes")}
+
+
+def run_baseline(case: Case, table: Path) -> dict[str, float]:
+    """Run one chain on each core, and add up their rates, whether or not they agree."""
+    options = ["--rank", str(case.max_rank), "--draws", str(case.baseline_draws)]
+    script = sys.executable, HERE / "numpyro_baseline.py"
+    outs = [table.with_name(f"baseline-{core}.npz") for core in CORES]
+    processes = [
+        subprocess.Popen(
+            [*script, table, case.family, out, *options, "--seed", str(seed)],
+            stderr=subprocess.DEVNULL,
+            preexec_fn=lambda core=core: os.sched_setaffinity(0, {core}),
+        )
+        for seed, (core, out) in enumerate(zip(CORES, outs, strict=True), 1)
+    ]
+    if any(process.wait() for process in processes):
+        raise RuntimeError("The baseline failed. Install it with: pip install '.[benchmark]'")
+    chains = []
+    for out in outs:
+        saved = dict(np.load(out))
+        draws, seconds = {k: v[None] for k, v in saved.items()}, float(saved["seconds_draws"])
+        rates, tails = (effective_sizes(draws, method) / seconds for method in ("bulk", "tail"))
+        setup = float(saved["seconds_total"]) - seconds
+        chains.append([rates.median(), rates.min(), tails.median(), setup / len(CORES)])
+    median, slowest, tail, setup = np.sum(chains, 0)
+    cold = setup * np.ceil(CHAINS / len(CORES)) + TARGET_ESS / slowest
+    return {"median": median, "slowest": slowest, "tail": tail, "setup": setup, "cold": cold}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("cases", nargs="*", help=f"any of: {', '.join(CASES)}")
+    ours, baseline = {}, {}
+    for name in parser.parse_args().cases or CASES:
+        with tempfile.TemporaryDirectory() as folder:
+            table = Path(folder) / "dyads.csv"
+            CASES[name].table().to_csv(table, index=False)
+            ours[name] = run_ours(CASES[name], table)
+            baseline[name] = run_baseline(CASES[name], table)
+        print(name, ours[name], baseline[name], file=sys.stderr, flush=True)
+    ours, baseline = pd.DataFrame(ours).T, pd.DataFrame(baseline).T
+
+    speed = pd.DataFrame(index=ours.index)
+    for figure in ("median", "slowest"):
+        speed[f"{figure.title()}: ours"], speed[f"{figure.title()}: baseline"] = (
+            ours[figure],
+            baseline[figure],
+        )
+        speed[f"{figure.title()} ratio"] = ours[figure] / baseline[figure]
+    speed["Median tail-ESS ratio"] = ours["tail"] / baseline["tail"]
+    speed.loc["geometric mean"] = np.exp(np.log(speed.filter(like="ratio")).mean())
+    cold = {
+        "Compile (s)": ours["compile"],
+        "Warm-up (s)": ours["warmup"],
+        "Peak memory (MB)": ours["megabytes"],
+        "Cold answer (s)": ours["cold"],
+        "Baseline set-up, one chain (s)": baseline["setup"],
+        "Baseline cold, extrapolated (s)": baseline["cold"],
+        "Ratio": baseline["cold"] / ours["cold"],
+    }
+    print(hardware(), markdown(speed, "Case"), markdown(pd.DataFrame(cold), "Case"), sep="\n\n")
+
+
+if __name__ == "__main__":
+    main()
