@@ -15,7 +15,7 @@ from glnem_jax.inference.state import Tuning
 KNOTS = 41
 _KNOTS_PER_THRESHOLD = 4
 HIGHEST = 12.0
-_STEEPEST = 1.5  # Per knot. Sharper kinks in V would spoil the integrator.
+_STEEPEST = 2.0  # Per knot. Sharper kinks in V would spoil the integrator.
 
 
 def lift_at(eigenvalues: Array, tuning: Tuning) -> Array:
@@ -73,6 +73,10 @@ def design_lift(histogram: Array, flattening: Array) -> Array:
     def up_to(level: Array, highest: Array | float) -> Array:
         return jnp.clip(jnp.log((level + 1e-20) / (mass + 1e-19)), 0, highest)
 
-    lift = jnp.maximum(up_to(paths, HIGHEST), up_to(0.1 * jnp.maximum(total, previous), flattening))
-    lift = (lift[:, :, None] + _STEEPEST * distance).min(1)
+    # Both are made gentle: paths by raising their surroundings, the rest by lowering the unknown.
+    flat = up_to(0.1 * jnp.maximum(total, previous), flattening)
+    lift = jnp.maximum(
+        (up_to(paths, HIGHEST)[:, :, None] - _STEEPEST * distance).max(1),
+        (flat[:, :, None] + _STEEPEST * distance).min(1),
+    )
     return jnp.where(row[:, None] > 0, lift, 0)

@@ -16,7 +16,11 @@ from glnem_jax.inference.settings import Sampler
 from glnem_jax.model.posterior import Posterior
 
 # Chains already fill the cores, so threads inside one operation would only cost time.
-CPU_OPTIONS = {"xla_cpu_multi_thread_eigen": False, "xla_cpu_prefer_vector_width": 512}
+CPU_OPTIONS: dict[str, Any] = {
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_prefer_vector_width": 512,
+}
+_SMALL = 80**2  # Up to this many cells, optimising `begin` and `retune` costs more than it saves.
 
 
 class Programs(NamedTuple):
@@ -62,20 +66,23 @@ def _compile(tree: Any, shapes: tuple[Any, ...], sampler: Sampler, _device: Any)
     def advance(state: chain.Chain, asked: chain.Request, posterior: Posterior) -> Any:
         return chain.advance(state, asked, jnp.zeros((capacity + 1, size)), posterior, sampler)
 
-    options = CPU_OPTIONS if jax.default_backend() == "cpu" else None
+    options = rough = CPU_OPTIONS if jax.default_backend() == "cpu" else {}
+    if options and posterior.data.outcome.size <= _SMALL:
+        rough = options | {"xla_backend_optimization_level": 0}
     noise = cast(np.zeros((2 * posterior.slots, posterior.nodes)))
     block = cast(jax.tree.map(lambda column: column[0], warmup.schedule(0)))
     is_double = noise.dtype == np.float64
 
-    def finish(lowered: Any) -> Any:
+    def finish(lowered: Any, options: dict[str, Any]) -> Any:
         with jax.enable_x64(is_double):
             return lowered.compile(options)
 
     # XLA compiles one program while Python traces the next.
     with ThreadPoolExecutor(3) as pool:
-        first = jax.jit(chain.begin).lower(np.zeros(2, np.uint32), noise, posterior)
-        begin = pool.submit(finish, first)
-        state = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), first.out_info[0])
-        second = pool.submit(finish, jax.jit(retune).lower(state, block, posterior))
-        third = pool.submit(finish, jax.jit(advance).lower(state, request(0, 0, 1, 0), posterior))
-        return Programs(begin.result(), second.result(), third.result(), capacity, state)
+        traced = jax.jit(chain.begin).trace(np.zeros(2, np.uint32), noise, posterior)
+        begin = pool.submit(finish, traced.lower(), rough)
+        state = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), traced.out_info[0])
+        lowered = jax.jit(advance).lower(state, request(0, 0, 1, 0), posterior)
+        advancing = pool.submit(finish, lowered, options)
+        retuning = pool.submit(finish, jax.jit(retune).lower(state, block, posterior), rough)
+        return Programs(begin.result(), retuning.result(), advancing.result(), capacity, state)

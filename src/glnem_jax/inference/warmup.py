@@ -20,6 +20,7 @@ from glnem_jax.model.special import AnyArray
 
 BLOCK = 10
 _GROWTH = 0.35
+_LARGEST_STEP = 1.25  # Beyond it a trajectory is one step, whose length cannot be jittered.
 
 
 class Block(NamedTuple):
@@ -27,7 +28,9 @@ class Block(NamedTuple):
 
     iterations: AnyArray
     gain: AnyArray
-    """How strongly the step size and the trajectory length respond."""
+    """How strongly the step size responds to each iteration."""
+    length_gain: AnyArray
+    """How strongly the trajectory's length responds to the last block."""
     renewal: AnyArray
     """The weight of this block's curvature in the average; 0 freezes the metric."""
     memory: AnyArray
@@ -52,11 +55,12 @@ def schedule(warmup: int) -> Block:
     first = np.append(np.arange(0, warmup, BLOCK), warmup)
     index, blocks = np.arange(len(first)), len(first) - 1
     settled, measured, explored = (round(share * blocks) for share in (0.15, 0.3, 0.85))
+    is_first, is_third = index < measured, (index >= explored) & (index < blocks)
     return Block(
         iterations=np.diff(first, append=warmup).astype(np.int32),
-        gain=np.maximum(0.03, 2.0 / (index + 4))
-        * ((index < measured) | (index >= explored))
-        * (index < blocks),
+        gain=np.maximum(0.03, 2.0 / (index + 4)) * (is_first | is_third),
+        # A chain that is still falling towards the posterior would ask for ever longer paths.
+        length_gain=0.3 * (is_first & (index >= 0.1 * blocks)) + 0.08 * is_third,
         renewal=np.where(index <= measured, 1 / np.maximum(index - settled + 2, 1), 0.0),
         memory=np.where(index < measured, 0.0, 0.99),
         exploring=index < explored,
@@ -95,6 +99,7 @@ def observe(
     if len(point.eigenvalues):
         cell = crossing.visited_cell(point.eigenvalues, tuning.metric.threshold)
         histogram += cell * jnp.exp(-lift)
+    step_size = jnp.minimum(step_size, _LARGEST_STEP)
     return tuning._replace(step_size=step_size), evidence._replace(
         histogram=histogram,
         jumps=evidence.jumps + jnp.stack([info.jump, info.jump_growth]),
@@ -127,7 +132,7 @@ def revise(
     # to grow more slowly than the cost.
     jump, growth = evidence.jumps
     surplus = jnp.where(jump > 0, jnp.clip(growth / jump - _GROWTH, -1, 1), 0)
-    length = tuning.length * jnp.exp(jnp.minimum(2 * block.gain, 0.2) * surplus)
+    length = tuning.length * jnp.exp(block.length_gain * surplus)
     length = jnp.clip(length, 1.0, 30.0)
 
     lift, histogram = tuning.lift, evidence.histogram

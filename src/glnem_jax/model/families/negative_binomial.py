@@ -34,7 +34,11 @@ class NegativeBinomial(Family):
 
     def normaliser(self, y: Array, values: Values) -> Array:
         count, size = or_one(y), 1 / values["dispersion"]
-        errors = stirling_error(count + size) - stirling_error(size) - stirling_error(count)
+        # One call on a stack compiles faster than three.
+        both, first, second = stirling_error(
+            jnp.stack(jnp.broadcast_arrays(count + size, size, count))
+        )
+        errors = both - first - second
         log_variance = jnp.log(count) + jnp.log1p(count * values["dispersion"])
         return jnp.where(y > 0, errors - 0.5 * (log_variance + LOG_TWO_PI), 0)
 
