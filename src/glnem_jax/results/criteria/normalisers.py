@@ -63,7 +63,7 @@ def _spline(exact: Callable[[np.ndarray], np.ndarray], distinct: np.ndarray) -> 
     most = min(len(distinct) // 4, _MOST_KNOTS)
     if most < _FIRST_KNOTS:
         return None
-    knots = np.linspace(*np.log(distinct[[0, -1]]), _FIRST_KNOTS)
+    knots = np.linspace(np.log(distinct[0]), np.log(distinct[-1]), _FIRST_KNOTS)
     table = exact(np.exp(knots))
     while len(knots) <= most and np.isfinite(table).all():
         middles, places = (knots[1:] + knots[:-1]) / 2, np.arange(1, len(knots))

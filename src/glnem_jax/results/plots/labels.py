@@ -29,7 +29,8 @@ class _Label(Annotation):
 
     def draw(self, renderer: RendererBase) -> None:
         assert self.axes is not None
-        scale, to_pixels = renderer.points_to_pixels(1.0), self.axes.transData.transform
+        scale = float(np.asarray(renderer.points_to_pixels(1.0)))
+        to_pixels = self.axes.transData.transform
         size, sides = self.get_window_extent(renderer).size, np.array(_SIDES)
         anchor, gaps = to_pixels(self.xy), _GAP * scale / np.hypot(*sides.T)[:, None]
         low = anchor + sides * gaps + (sides - 1) * size / 2
