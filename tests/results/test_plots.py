@@ -3,6 +3,7 @@ import io
 import itertools
 import subprocess
 import sys
+import warnings
 
 import matplotlib as mpl
 import matplotlib.pyplot as plt
@@ -176,14 +177,17 @@ def test_importing_the_package_imports_no_plotting():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::glnem_jax.FitWarning")
 def test_banana_exporters_lie_apart_from_importers(real_data):
+    # The leading dimension settles long before K does.
+    warnings.simplefilter("ignore", gj.FitWarning)
     network = gj.Network.from_dyads(real_data / "banana" / "dyads.csv")
     fit = gj.fit(
         "trade ~ log_distance + log_gdp_sum + common_language + border + trade_agreement",
         network,
         family="tweedie",
         prior=gj.Prior(autoscale=False),
+        chains=2,
+        draws=400,
         target_ess=None,
         seed=0,
         progress=False,
