@@ -73,10 +73,7 @@ def design_lift(histogram: Array, flattening: Array) -> Array:
     def up_to(level: Array, highest: Array | float) -> Array:
         return jnp.clip(jnp.log((level + 1e-20) / (mass + 1e-19)), 0, highest)
 
-    # Both are made gentle: paths by raising their surroundings, the rest by lowering the unknown.
-    flat = up_to(0.1 * jnp.maximum(total, previous), flattening)
-    lift = jnp.maximum(
-        (up_to(paths, HIGHEST)[:, :, None] - _STEEPEST * distance).max(1),
-        (flat[:, :, None] + _STEEPEST * distance).min(1),
-    )
+    lift = jnp.maximum(up_to(paths, HIGHEST), up_to(0.1 * jnp.maximum(total, previous), flattening))
+    # Steep parts are lowered. Raising their neighbours instead could trap a chain in a basin.
+    lift = (lift[:, :, None] + _STEEPEST * distance).min(1)
     return jnp.where(row[:, None] > 0, lift, 0)

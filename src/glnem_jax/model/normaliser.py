@@ -1,5 +1,6 @@
 """The sum of a family's normaliser over the pairs, without a pass over the pairs."""
 
+import math
 from typing import Any
 
 import equinox as eqx
@@ -11,7 +12,6 @@ from glnem_jax.model.families import Family, Values
 from glnem_jax.model.special import namespace
 
 _LANES = 64
-_BINS = 16
 
 
 class OutcomeTable(eqx.Module):
@@ -48,22 +48,34 @@ def tabulate(outcomes: Array) -> OutcomeTable:
     first = xp.minimum(xp.cumsum(counts.astype(int)) - counts.astype(int), len(ordered) - 1)
     distinct = xp.where(counts > 0, ordered[first], 1.0)
 
-    # Two points in each bin of log y match the bin's mean and variance.
-    log_y = xp.log(distinct)
-    low = xp.where(counts > 0, log_y, log_y[0]).min()
-    share = xp.clip((log_y - low) / xp.maximum(log_y[0] - low, 1e-6), 0, 1)
-    bins = xp.minimum((share * _BINS).astype(int), _BINS - 1)
-    size = _group_sums(xp, bins, counts, _BINS)
-    mean = _group_sums(xp, bins, counts * log_y, _BINS) / xp.maximum(size, 1)
-    squares = _group_sums(xp, bins, counts * xp.square(log_y - mean[bins]), _BINS)
-    mean, spread = xp.where(size > 0, mean, low), xp.sqrt(squares / xp.maximum(size, 1))
+    points, weights = _quadrature(xp, xp.log(distinct), counts)
     return OutcomeTable(
         distinct=distinct.reshape(-1, _LANES),
         counts=counts.reshape(-1, _LANES),
         rows=xp.asarray(-(-(counts > 0).sum() // _LANES), "int32"),
-        points=xp.exp(xp.concatenate([mean - spread, mean + spread])),
-        weights=xp.concatenate([size, size]) / 2,
+        points=xp.exp(points),
+        weights=weights,
     )
+
+
+def _quadrature(xp: Any, x: Array, counts: Array) -> tuple[Array, Array]:
+    """Bin values that start with the largest, and match each bin's moments with two points."""
+    # The error grows with the pairs, and so does the time that more bins can hide in.
+    length = min(max(math.isqrt(len(x)) // 4, 16), 256)
+    low = xp.where(counts > 0, x, x[0]).min()
+    share = xp.clip((x - low) / xp.maximum(x[0] - low, 1e-6), 0, 1)
+    bins = xp.minimum((share * length).astype(int), length - 1)
+    size = _group_sums(xp, bins, counts, length)
+
+    def average(values: Array) -> Array:
+        return _group_sums(xp, bins, counts * values, length) / xp.maximum(size, 1)
+
+    mean = xp.where(size > 0, average(x), low)
+    variance = average((x - mean[bins]) ** 2) + 1e-12
+    lean = average((x - mean[bins]) ** 3) / (2 * variance)
+    reach = xp.sqrt(variance + lean**2)
+    points = xp.concatenate([mean + lean - reach, mean + lean + reach])
+    return points, xp.concatenate([size * (1 + lean / reach), size * (1 - lean / reach)]) / 2
 
 
 def _group_sums(xp: Any, group: Array, values: Array, length: int) -> Array:
