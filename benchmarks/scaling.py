@@ -2,6 +2,7 @@
 
     python benchmarks/scaling.py [--families NAME ...] [--nodes N ...]
 
+By default the Bernoulli family runs at four sizes, and the others at the smaller two.
 Each fit runs in its own process, with one chain on each of two cores.
 """
 
@@ -24,6 +25,7 @@ from glnem_jax.inference.convergence import bulk_ess, identified
 from glnem_jax.inference.programs import CPU_OPTIONS
 
 CHAINS = 2
+SIZES = (50, 200, 1000, 2000)
 
 
 def floor_seconds(name: str, outcome: np.ndarray) -> float:
@@ -71,13 +73,13 @@ def measure(name: str, nodes: int) -> dict[str, object]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--families", nargs="+", choices=DESIGNS, default=list(DESIGNS))
-    parser.add_argument("--nodes", nargs="+", type=int, default=[50, 200, 1000, 2000])
+    parser.add_argument("--families", nargs="+", choices=DESIGNS)
+    parser.add_argument("--nodes", nargs="+", type=int)
     arguments = parser.parse_args()
     names, rows, spawn = [], [], multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
-        for name in arguments.families:
-            for nodes in arguments.nodes:
+        for name in arguments.families or DESIGNS:
+            for nodes in arguments.nodes or (SIZES if name == "bernoulli" else SIZES[:2]):
                 names.append(name)
                 rows.append(pool.submit(measure, name, nodes).result())
                 print(name, rows[-1], file=sys.stderr, flush=True)

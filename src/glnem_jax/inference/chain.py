@@ -22,6 +22,8 @@ from glnem_jax.inference.state import State, Tuning
 from glnem_jax.model.posterior import Posterior
 from glnem_jax.model.special import AnyArray
 
+_PATIENCE = 1000  # Iterations. A well-tuned chain waits a few dozen at most for its next draw.
+
 
 class Chain(NamedTuple):
     """Everything needed to continue a chain."""
@@ -112,6 +114,9 @@ def advance(
             old.tuning, old.evidence, state.point, info, lift, request.gain, sampler
         )
         counts = old.since_draw + jnp.array([1, info.steps, info.diverging, is_draw], float)
+        # A lift that warm-up set far too high could hold a chain for good without a draw.
+        is_trapped = counts[0] % (_PATIENCE * request.thin) == 0
+        tuning = tuning._replace(lift=jnp.where(is_trapped, 0.5, 1.0) * tuning.lift)
         record = Record(
             state.point,
             posterior.family_values(state.point.family),

@@ -39,7 +39,7 @@ def identified(draws: Draws, terms: Sequence[str] | None = None) -> dict[str, np
     for sign, side in ((1, "positive"), (-1, "negative")):
         sizes = np.sort(np.maximum(sign * eigenvalues, 0))[..., ::-1]
         for k in np.flatnonzero((sizes > 0).mean((0, 1)) > 0.2):
-            found[f"{side}_eigenvalue[{k + 1}]"] = sign * sizes[..., k]
+            found[f"{side}_eigenvalue[{k + 1}]"] = sign * sizes[..., k] + 0.0  # Not -0.
     found["log_likelihood"] = draws.log_likelihood
     return {name: np.asarray(value, float) for name, value in found.items()}
 
