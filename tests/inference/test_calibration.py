@@ -52,7 +52,9 @@ def test_ranks_are_uniform(name, crossing, node_effects):
         keys = jax.random.split(key, 3)
         truth = core.sample_prior(keys[0], model, core.Data(covariates[0] * 0, covariates))
         data = core.simulate(keys[1], model, truth, covariates)
-        draws = core.sample(keys[2], model, data, sampler=gj.Sampler(crossing=crossing), **settings)
+        draws = core.sample(
+            keys[2], model, data, sampler=gj.Sampler(crossing=crossing, max_steps=64), **settings
+        )
         chain = jax.tree.map(lambda leaf: leaf[0], draws.parameters)
         return quantities(model, data, truth), jax.vmap(quantities, (None, None, 0))(
             model, data, chain

@@ -14,7 +14,6 @@ from glnem_jax.inference.state import Tuning
 
 KNOTS = 41
 _KNOTS_PER_THRESHOLD = 4
-HIGHEST = 12.0
 _STEEPEST = 2.0  # Per knot. Sharper kinks in V would spoil the integrator.
 
 
@@ -44,11 +43,11 @@ def _place(eigenvalues: Array, threshold: Array) -> tuple[Array, Array]:
     return jnp.clip(offset + KNOTS // 2, 0, KNOTS - 1), size
 
 
-def design_lift(histogram: Array, flattening: Array) -> Array:
+def design_lift(histogram: Array, ceiling: Array, flattening: Array) -> Array:
     """Return a table of V from an estimate of the posterior mass in each of its cells.
 
-    V lifts the paths between the basins found. It also flattens every likely dimension and the one
-    above it, by at most `flattening`, to find basins that the chain has not seen.
+    V lifts the paths between the basins found, by at most `ceiling`. It also flattens every likely
+    dimension and the one above it, by at most `flattening`, to find basins not yet seen.
     """
     knot = jnp.arange(KNOTS) - KNOTS // 2
     distance = jnp.abs(knot[:, None] - knot)
@@ -57,6 +56,10 @@ def design_lift(histogram: Array, flattening: Array) -> Array:
     total = mass.sum(1, keepdims=True)
     previous = (row[:, None] == row + 1) @ total
     below, above = (row[:, None] > row) @ total, (row[:, None] < row) @ total
+    # Where the weakest eigenvalue has come near zero, a basin below is not ruled out, even if no
+    # chain has found it yet. Keeping its path open lets the draws find it.
+    is_open = (mass * (jnp.abs(knot) <= _KNOTS_PER_THRESHOLD)).sum(1, keepdims=True) > 0
+    below = jnp.maximum(below, 0.05 * total * is_open)
 
     # For a diffusion, the variance of E[K] per iteration is least when a cell is visited in
     # proportion to the product of the masses on its two sides.
@@ -70,10 +73,10 @@ def design_lift(histogram: Array, flattening: Array) -> Array:
     budget = 0.1 + 1.3 * resistance / (resistance + 40)
     paths = budget * traffic / (traffic.sum() + 0.01)
 
-    def up_to(level: Array, highest: Array | float) -> Array:
+    def up_to(level: Array, highest: Array) -> Array:
         return jnp.clip(jnp.log((level + 1e-20) / (mass + 1e-19)), 0, highest)
 
-    lift = jnp.maximum(up_to(paths, HIGHEST), up_to(0.1 * jnp.maximum(total, previous), flattening))
+    lift = jnp.maximum(up_to(paths, ceiling), up_to(0.1 * jnp.maximum(total, previous), flattening))
     # Steep parts are lowered. Raising their neighbours instead could trap a chain in a basin.
     lift = (lift[:, :, None] + _STEEPEST * distance).min(1)
     return jnp.where(row[:, None] > 0, lift, 0)

@@ -35,6 +35,8 @@ class Block(NamedTuple):
     """The weight of this block's curvature in the average; 0 freezes the metric."""
     memory: AnyArray
     """The share of the histogram that is kept."""
+    ceiling: AnyArray
+    """The highest lift allowed."""
     exploring: AnyArray
 
 
@@ -63,6 +65,9 @@ def schedule(warmup: int) -> Block:
         length_gain=0.3 * (is_first & (index >= 0.1 * blocks)) + 0.08 * is_third,
         renewal=np.where(index <= measured, 1 / np.maximum(index - settled + 2, 1), 0.0),
         memory=np.where(index < measured, 0.0, 0.99),
+        # Raised slowly, so that a cell is first visited at about the lift that it needs. The
+        # histogram is slow to correct a lift that is far too high.
+        ceiling=np.clip(0.35 * (np.minimum(index, explored) - measured), 0, 12),
         exploring=index < explored,
     )
 
@@ -138,7 +143,8 @@ def revise(
     lift, histogram = tuning.lift, evidence.histogram
     if posterior.selects_dimension and sampler.crossing != "off":
         # Once V is frozen nothing corrects it, so a chain could sink in a cell lifted too high.
-        flattening = jnp.where(block.exploring, crossing.HIGHEST, 3.0 * (sampler.crossing == "on"))
-        lift = jnp.where(block.memory > 0, crossing.design_lift(histogram, flattening), 0)
+        forced = jnp.minimum(block.ceiling, 3.0 * (sampler.crossing == "on"))
+        flattening = jnp.where(block.exploring, block.ceiling, forced)
+        lift = crossing.design_lift(histogram, block.ceiling, flattening)
     evidence = Evidence(curvature, rounding, block.memory * histogram, 0.5 * evidence.jumps)
     return Tuning(measured, tuning.step_size, length, lift), evidence
