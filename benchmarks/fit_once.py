@@ -5,6 +5,7 @@ The table holds source, target, the outcome, then covariates. With none, it is a
 
 import argparse
 import json
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ parser.add_argument("max_rank", type=int)
 parser.add_argument("--draws", type=int, help="a fixed number, in place of the stopping rule")
 parser.add_argument("--out", help="save the draws here")
 arguments = parser.parse_args()
+warnings.simplefilter("ignore", gj.FitWarning)  # The published model has no node effects.
 
 outcome, *covariates = pd.read_csv(arguments.table, nrows=0).columns[2:]
 read = gj.Network.from_dyads if covariates else gj.Network.from_edges

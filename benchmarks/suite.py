@@ -82,10 +82,11 @@ def run_baseline(case: Case, table: Path) -> dict[str, float]:
         subprocess.Popen(
             [*script, table, case.family, out, *options, "--seed", str(seed)],
             stderr=subprocess.DEVNULL,
-            preexec_fn=lambda core=core: os.sched_setaffinity(0, {core}),
         )
-        for seed, (core, out) in enumerate(zip(CORES, outs, strict=True), 1)
+        for seed, out in enumerate(outs, 1)
     ]
+    for process, core in zip(processes, CORES, strict=True):
+        os.sched_setaffinity(process.pid, {core})  # Long before it starts any thread.
     if any(process.wait() for process in processes):
         raise RuntimeError("The baseline failed. Install it with: pip install '.[benchmark]'")
     chains = []

@@ -69,6 +69,8 @@ def _compile(tree: Any, shapes: tuple[Any, ...], sampler: Sampler, _device: Any)
     options = rough = CPU_OPTIONS if jax.default_backend() == "cpu" else {}
     if options and posterior.data.outcome.size <= _SMALL:
         rough = options | {"xla_backend_optimization_level": 0}
+        if jax.__version_info__ < (0, 11):  # Later releases dropped this faster-compiling emitter.
+            rough["xla_cpu_use_fusion_emitters"] = False
     noise = cast(np.zeros((2 * posterior.slots, posterior.nodes)))
     block = cast(jax.tree.map(lambda column: column[0], warmup.schedule(0)))
     is_double = noise.dtype == np.float64
