@@ -2,7 +2,7 @@
 
     python benchmarks/suite.py [CASE ...]
 
-It takes about 25 minutes on two cores, nearly all of it the baseline's.
+It takes about 17 minutes on two cores, nearly all of it the baseline's.
 """
 
 import argparse
@@ -41,12 +41,12 @@ class Case(NamedTuple):
 
 CASES = {
     "trees-nb": Case(lambda: gj.datasets.load_trees().dyads, "negative_binomial", 10, 10_000),
-    "trees-poisson": Case(lambda: gj.datasets.load_trees().dyads, "poisson", 10, 10_000, 8000),
-    "banana": Case(lambda: gj.datasets.load_banana().dyads, "tweedie", 10, 10_000, 1500),
-    "protein": Case(lambda: gj.datasets.load_protein().dyads, "bernoulli", 10, 3000, 1000),
-    "bernoulli-100": Case(lambda: simulated("bernoulli", 100), "bernoulli", 8, 10_000, 4000),
-    "bernoulli-200": Case(lambda: simulated("bernoulli", 200), "bernoulli", 8),
-    "poisson-100": Case(lambda: simulated("poisson", 100), "poisson", 8, 10_000, 4000),
+    "trees-poisson": Case(lambda: gj.datasets.load_trees().dyads, "poisson", 10, 10_000, 6000),
+    "banana": Case(lambda: gj.datasets.load_banana().dyads, "tweedie", 10, 8000, 1000),
+    "protein": Case(lambda: gj.datasets.load_protein().dyads, "bernoulli", 10, 3000, 600),
+    "bernoulli-100": Case(lambda: simulated("bernoulli", 100), "bernoulli", 8, 10_000),
+    "bernoulli-200": Case(lambda: simulated("bernoulli", 200), "bernoulli", 8, 5000, 1500),
+    "poisson-100": Case(lambda: simulated("poisson", 100), "poisson", 8, 10_000),
 }
 
 

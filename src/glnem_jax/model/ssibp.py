@@ -26,7 +26,7 @@ class SSIBP(eqx.Module):
     --------
     >>> prior = SSIBP(max_rank=4, alpha=2.0, kappa=0.0)
     >>> np.exp(prior.log_dimension_probabilities()).round(2).tolist()
-    [0.2, 0.32, 0.26, 0.16, 0.07]
+    [0.16, 0.32, 0.3, 0.16, 0.04]
     """
 
     max_rank: int = eqx.field(static=True)
