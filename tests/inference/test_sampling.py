@@ -151,7 +151,7 @@ def test_units_of_the_outcome_change_nothing(family, factor):
 @pytest.mark.slow
 def test_weak_signal_gives_the_same_dimension_from_above_and_below():
     model = core.Model(gj.families.Bernoulli(), max_rank=6)
-    data = make_network(model, 70, [70, -42, 36], seed=11)[0]
+    data = make_network(model, 70, [70, -44, 41], seed=11)[0]
     posterior, plan = core.condition(model, data), Plan(draws=2000, target_ess=1500)
     found = []
     for start in (6, 0):
