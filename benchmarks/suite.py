@@ -28,6 +28,7 @@ from glnem_jax.inference.convergence import identified
 
 HERE = Path(__file__).parent
 CHAINS, TARGET_ESS = 4, 400
+EDGE_COLUMNS = ["source", "target", "interaction"]
 CORES = sorted(os.sched_getaffinity(0))[:CHAINS]
 
 
@@ -43,7 +44,9 @@ CASES = {
     "trees-nb": Case(lambda: gj.datasets.load_trees().dyads, "negative_binomial", 10, 10_000),
     "trees-poisson": Case(lambda: gj.datasets.load_trees().dyads, "poisson", 10, 10_000, 6000),
     "banana": Case(lambda: gj.datasets.load_banana().dyads, "tweedie", 10, 8000, 1000),
-    "protein": Case(lambda: gj.datasets.load_protein().dyads, "bernoulli", 10, 3000, 600),
+    "protein": Case(
+        lambda: gj.datasets.load_protein().dyads[EDGE_COLUMNS], "bernoulli", 10, 3000, 600
+    ),
     "bernoulli-100": Case(lambda: simulated("bernoulli", 100), "bernoulli", 8, 10_000),
     "bernoulli-200": Case(lambda: simulated("bernoulli", 200), "bernoulli", 8, 5000, 1500),
     "poisson-100": Case(lambda: simulated("poisson", 100), "poisson", 8, 10_000),
