@@ -1,0 +1,1 @@
+"""The matrix Langevin and Bingham-Langevin distributions on matrices with orthonormal columns."""
