@@ -6,7 +6,9 @@ import jax
 import numpy as np
 
 from glnem_jax import families
-from glnem_jax.core import Data, Parameters, simulate
+from glnem_jax.core import Data, Parameters, condition, simulate
+from glnem_jax.inference.driver import drive, new_run
+from glnem_jax.inference.settings import Plan
 
 ORACLES = Path(__file__).parent / "oracles"
 
@@ -57,3 +59,11 @@ def make_network(model, nodes, eigenvalues, seed=0, beta=(0.3, 0.5, -0.4)):
     covariates = symmetric(random, len(beta) - model.intercept, nodes, nodes)
     outcome = jax.jit(simulate)(jax.random.key(seed), model, truth, covariates).outcome
     return Data(np.array(outcome, float), covariates), truth
+
+
+def run_chains(model, data, **settings):
+    """Return draws from the threaded driver, which compiles less than `core.sample`."""
+    posterior, plan = condition(model, data), Plan(**{"target_ess": None} | settings)
+    run = new_run(posterior, plan)
+    drive(run, posterior, plan)
+    return run.draws()

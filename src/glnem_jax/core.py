@@ -12,11 +12,13 @@ from glnem_jax.model.simulation import sample_prior, simulate
 from glnem_jax.model.specification import Data, Model, Parameters
 from glnem_jax.model.ssibp import SSIBP
 from glnem_jax.model.stiefel import centred_qr
-from glnem_jax.model.structures import Symmetric
+from glnem_jax.model.structures import Bipartite, Directed, Symmetric
 
 __all__ = [
     "SSIBP",
+    "Bipartite",
     "Data",
+    "Directed",
     "Draws",
     "Model",
     "Parameters",

@@ -20,9 +20,9 @@ MAX_RHAT = 1.01
 def identified(draws: Draws, terms: Sequence[str] | None = None) -> dict[str, np.ndarray]:
     """Return the (chain, draw) arrays that do not depend on the order or signs of dimensions.
 
-    They are the coefficients, the family's parameters, the node scale, the dimension, the k-th
-    largest positive and negative eigenvalues (0 when absent; listed if present in over a fifth
-    of the draws), and the log likelihood.
+    They are the coefficients, the family's parameters, the node effects' covariance, the
+    dimension, the k-th largest positive and negative eigenvalues or singular values (0 when
+    absent; listed if present in over a fifth of the draws), and the log likelihood.
     """
     parameters = draws.parameters
     beta, eigenvalues = np.asarray(parameters.beta), np.asarray(parameters.eigenvalues)
@@ -33,13 +33,18 @@ def identified(draws: Draws, terms: Sequence[str] | None = None) -> dict[str, np
             found[name] = value
         else:
             found |= {f"{name}[{k}]": value[..., k] for k in range(value.shape[-1])}
-    if parameters.node_scale is not None:
-        found["node_scale"] = parameters.node_scale
+    if (scale := parameters.node_scale) is not None and draws.two_sided:
+        found |= {"sender_scale": scale[..., 0], "receiver_scale": scale[..., 1]}
+    elif scale is not None:
+        found["node_scale"] = scale
+    if parameters.node_correlation is not None:
+        found["node_correlation"] = parameters.node_correlation
     found["dimension"] = draws.dimension
-    for sign, side in ((1, "positive"), (-1, "negative")):
+    positive = "singular_value" if draws.two_sided else "positive_eigenvalue"
+    for sign, name in ((1, positive), (-1, "negative_eigenvalue")):
         sizes = np.sort(np.maximum(sign * eigenvalues, 0))[..., ::-1]
         for k in np.flatnonzero((sizes > 0).mean((0, 1)) > 0.2):
-            found[f"{side}_eigenvalue[{k + 1}]"] = sign * sizes[..., k] + 0.0  # Not -0.
+            found[f"{name}[{k + 1}]"] = sign * sizes[..., k] + 0.0  # Not -0.
     found["log_likelihood"] = draws.log_likelihood
     return {name: np.asarray(value, float) for name, value in found.items()}
 

@@ -44,12 +44,14 @@ class HMCInfo(NamedTuple):
 def hmc_noise(posterior: Posterior) -> HMCNoise:
     """Describe the noise that `hmc_step` takes."""
     slots, nodes, effects = posterior.slots, posterior.nodes, posterior.node_effects
-    scalars = slots + posterior.terms + posterior.family.size + effects
+    sides = len(posterior.sides)
+    scalars = slots + posterior.terms + posterior.family.size
+    scalars += effects * (sides + posterior.structure.paired_sides)
     momentum: list[Any] = [Normal((slots, nodes)), Normal((scalars,)), None]
     if effects:
         momentum[2] = Normal((nodes,))
-    normals = Normal((slots,)), Normal((slots, nodes)), Normal(), Displacement(*momentum)
-    return HMCNoise(*normals, Uniform(), Uniform(), Uniform())
+    normals = Normal((slots,)), Normal((slots, nodes)), Normal((sides,))
+    return HMCNoise(*normals, Displacement(*momentum), Uniform(), Uniform(), Uniform())
 
 
 def hmc_step(

@@ -5,14 +5,17 @@ would break reversibility. It depends instead on an anchor: a noisy copy of the 
 density joins the target.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from glnem_jax.inference.state import Metric, tents
+from glnem_jax.inference import effects
+from glnem_jax.inference.state import EffectMetric, Metric, tents
 from glnem_jax.model.posterior import Point, Posterior
 
 ANCHOR_SD = 0.25
@@ -34,8 +37,7 @@ class Curvature(NamedTuple):
     profiles: Array
     """As in `Metric`, but summed over the dimensions near a knot, which a last column counts."""
     hessian: Array
-    node_coupling: Array | None
-    centre: Array | None
+    effects: EffectMetric | None
 
 
 def measure(posterior: Posterior, point: Point, threshold: Array) -> tuple[Curvature, Array]:
@@ -53,52 +55,43 @@ def measure(posterior: Posterior, point: Point, threshold: Array) -> tuple[Curva
     design = posterior.data.covariates
     if posterior.intercept:
         design = jnp.concatenate([jnp.ones((1, *eta.shape)), design])
-    node_weights, coupling, shrinkage = structure.node_sums(weights), None, jnp.zeros(())
-    if point.log_node_scale is not None:
-        # Node effects follow the coefficients, so only what they cannot absorb resists.
-        coupling = structure.node_sums(design * weights)
-        tilt = _tilt(posterior, node_weights)
-        coupling -= jnp.outer(coupling.sum(1), tilt)
-        precision = jnp.exp(-2 * point.log_node_scale)
-        absorbed = coupling / (node_weights + precision)
-        design -= jax.vmap(structure.additive)(absorbed - (absorbed @ tilt)[:, None])
-        shrinkage = jnp.pad(precision * absorbed @ absorbed.T, (0, size))
+    effect_metric, shrinkage = None, jnp.zeros((terms, terms))
+    if posterior.node_effects:
+        effect_metric, design, shrinkage = effects.measure(posterior, point, design, weights)
     weighted = jnp.concatenate([design * weights, grids[1:]])
     columns = weighted.reshape(terms + size, eta.size) @ design.reshape(terms, eta.size).T
-    hessian = jnp.hstack([columns, jnp.vstack([columns[terms:].T, family_block[1:]])]) + shrinkage
+    hessian = jnp.hstack([columns, jnp.vstack([columns[terms:].T, family_block[1:]])])
+    hessian += jnp.pad(shrinkage, (0, size))
 
     squares = jnp.square(point.vectors)
     profiles = structure.multiply(squares, weights)
     own = 0.5 * (profiles * squares).sum(1, keepdims=True)
     near = tents(_KNOTS_PER_UNIT * anchor_mean(point.eigenvalues, threshold), _KNOTS)
-    near *= (point.eigenvalues != 0)[:, None]
+    near = posterior.structure.fold(near) * (point.eigenvalues != 0)[:, None]
     profiles = near.T @ jnp.hstack([profiles, own, jnp.ones_like(own)])
-    centre = point.coefficients if posterior.node_effects else None
 
     # Rounding eta moves a term by its score times the error, and large counts cancel.
     sizes = jnp.square(eta) + jnp.square(posterior.scales.eta_unit)
     variance = jnp.sum(weights * sizes * (1 + weights * posterior.family.discrete))
     shared = 0.1 * eta.size * (size > 0)  # Every pair repeats the error in a family's parameter.
     rounding = jnp.finfo(eta.dtype).eps * jnp.sqrt(variance + shared**2)
-    return Curvature(node_weights, profiles, hessian, coupling, centre), rounding
-
-
-def _tilt(posterior: Posterior, information: Array) -> Array:
-    """Return the weights of the mean of the node effects that the predictor ignores."""
-    weights = information + 1e-30 if posterior.intercept else jnp.ones_like(information)
-    return weights / weights.sum()
+    return Curvature(structure.node_sums(weights), profiles, hessian, effect_metric), rounding
 
 
 def build_metric(posterior: Posterior, curvature: Curvature) -> Metric:
     """Turn averaged curvature into a metric."""
-    scales, nodes, terms = posterior.scales, posterior.nodes, posterior.terms
+    scales, sides, terms = posterior.scales, posterior.sides, posterior.terms
+    partners = np.repeat(sides[::-1], sides)
     # The floor keeps the threshold finite when the data say next to nothing.
-    weight = jnp.maximum(curvature.node_weights.mean() / nodes, 1e-2 / jnp.square(scales.slab))
+    weight = jnp.maximum((curvature.node_weights / partners).mean(), 1e-2 / jnp.square(scales.slab))
 
     knot = jnp.arange(_KNOTS)
     smoothed = jnp.exp(-2.0 * jnp.square(knot[:, None] - knot)) @ curvature.profiles
-    generic = jnp.append(curvature.node_weights / nodes, weight / 2)
+    generic = jnp.append(curvature.node_weights / partners, weight * len(sides) / 2)
     profiles = (smoothed[:, :-1] + 0.05 * generic) / (smoothed[:, -1:] + 0.05)
+    # A free vector is longer on the larger side, so a step in it turns the vector less.
+    nodes = math.sqrt(posterior.data.outcome.size)
+    profiles *= np.append(nodes / np.repeat(sides, sides), 1)
 
     precision = scales.prior_root.T @ scales.prior_root
     size = len(curvature.hessian)
@@ -109,9 +102,7 @@ def build_metric(posterior: Posterior, curvature: Curvature) -> Metric:
         threshold=jnp.sqrt(nodes / weight),
         profiles=profiles,
         root=_inverse_root(hessian),
-        node_weights=curvature.node_weights if posterior.node_effects else None,
-        node_coupling=curvature.node_coupling,
-        centre=curvature.centre,
+        effects=curvature.effects,
     )
 
 
@@ -132,7 +123,7 @@ class Displacement(NamedTuple):
 
     vectors: Array
     scalars: Array
-    """Eigenvalues, coefficients, the family's parameters, and the node scale if there is one."""
+    """Eigenvalues, coefficients, the family's parameters, and the node effects' covariance."""
     node_effects: Array | None
 
 
@@ -150,7 +141,7 @@ def coordinates(
     strength = _ANCHOR_SCALE**2 * jnp.expm1(jnp.abs(anchors)) / metric.weight
     vector_scale = jax.lax.rsqrt(1 + strength[:, None] * profiles[:, :-1]) * active[:, None]
     value_scale = jax.lax.rsqrt(profiles[:, -1] + 0.5 / jnp.square(posterior.scales.slab)) * active
-    move_effects = _effect_coordinates(posterior, metric, point, level)
+    move_effects = effects.coordinates(posterior, metric.effects, point, level)
 
     def locate(displacement: Displacement) -> tuple[Point, Array]:
         step = vector_scale * displacement.vectors
@@ -166,48 +157,3 @@ def coordinates(
         return moved, log_extras - jnp.vdot(step, free + 0.5 * step)
 
     return locate
-
-
-def _effect_coordinates(
-    posterior: Posterior, metric: Metric, point: Point, level: Array
-) -> Callable[[Point, Array | None, Array], tuple[Point, Array]]:
-    """Measure node effects from their conditional mean, in conditional standard deviations.
-
-    This is the non-centred form where their scale is small and the centred form where it is
-    large, so there is no funnel, and coefficients of node terms move without resistance.
-    """
-    if point.node_effects is None or point.log_node_scale is None:
-        return lambda moved, *_: (moved, jnp.zeros(()))
-    information, coupling, centre = metric.node_weights, metric.node_coupling, metric.centre
-    assert information is not None and coupling is not None and centre is not None  # noqa: PT018
-    nodes, tilt = posterior.nodes, _tilt(posterior, information)
-    is_intercept = jnp.arange(posterior.terms) < int(posterior.intercept)
-    # The scale is sinh(angle) times this, which makes its curvature nearly constant. It may
-    # pass through zero: the density is symmetric in its sign.
-    resolution = jax.lax.rsqrt(information.mean() + 1 / jnp.square(posterior.scales.node))
-
-    def conditional(coefficients: Array, scale: Array) -> tuple[Array, Array]:
-        spread = scale * jax.lax.rsqrt(1 + scale * scale * information)
-        return -spread * spread * ((coefficients - centre) @ coupling), spread
-
-    start_scale = jnp.exp(point.log_node_scale)
-    mean, spread = conditional(point.coefficients, start_scale)
-    start = (point.node_effects + level * start_scale / nodes**0.5 - mean) / spread
-    start_angle, start_tilt = jnp.arcsinh(start_scale / resolution), tilt @ point.node_effects
-
-    def move(moved: Point, displacement: Array | None, rest: Array) -> tuple[Point, Array]:
-        angle = start_angle + rest[0] / nodes**0.5
-        scale = resolution * jnp.sinh(angle)
-        mean, spread = conditional(moved.coefficients, scale)
-        raw = mean + spread * (start + displacement)
-        effects, log_scale = raw - raw.mean(), jnp.log(jnp.abs(scale))
-        # The intercept undoes the shift that well-measured nodes would get from the centring.
-        coefficients = moved.coefficients - 2 * is_intercept * (tilt @ effects - start_tilt)
-        moved = moved._replace(
-            coefficients=coefficients, node_effects=effects, log_node_scale=log_scale
-        )
-        log_level = -0.5 * nodes * jnp.square(raw.mean() / scale) - log_scale
-        log_jacobian = jnp.log(jnp.abs(spread)).sum() - jnp.log(jnp.abs(jnp.tanh(angle)))
-        return moved, log_level + log_jacobian
-
-    return move

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from glnem_jax.model.effects import scale_shape
 from glnem_jax.model.families import Values
 from glnem_jax.model.posterior import Point, Posterior
 from glnem_jax.model.special import AnyArray, namespace
@@ -28,11 +29,14 @@ class Draws(eqx.Module):
         `acceptance_rate`, `step_size`, and, counted since the previous draw, `iterations`,
         `n_steps` (gradient evaluations) and whether any was `diverging`. `rounding_error`
         estimates the error in the accept step; above 0.03, use float64.
+    two_sided
+        Whether the eigenvalues are singular values, and arrays over nodes have two sides.
     """
 
     parameters: Parameters
     log_likelihood: Array
     statistics: dict[str, Array]
+    two_sided: bool = eqx.field(default=False, static=True)
 
     @property
     def dimension(self) -> Array:
@@ -54,7 +58,10 @@ def _layout(posterior: Posterior) -> Record:
         return np.empty(shape)
 
     slots, nodes, family = posterior.slots, posterior.nodes, posterior.family
-    effects = (shaped(nodes), shaped()) if posterior.node_effects else (None, None)
+    effects: tuple[AnyArray, ...] = (None, None, None)
+    if posterior.node_effects:
+        correlation = shaped() if posterior.structure.paired_sides else None
+        effects = shaped(nodes), shaped(*scale_shape(posterior.structure)), correlation
     latent = shaped(slots), shaped(slots, nodes)
     point = Point(shaped(posterior.terms), *latent, shaped(family.size), *effects)
     values = {parameter.name: shaped(*parameter.shape) for parameter in family.parameters}
@@ -80,13 +87,15 @@ def unpack(rows: AnyArray, posterior: Posterior, constant: AnyArray, rounding: A
         tree, [p.reshape(lead + x.shape) for p, x in zip(pieces, leaves, strict=True)]
     )
     point, counts = record.point, record.counts
+    vectors, eigenvalues = posterior.structure.canonical(point.vectors, point.eigenvalues)
     parameters = Parameters(
         beta=(point.coefficients[..., None, :] * posterior.scales.to_beta).sum(-1),
-        eigenvalues=point.eigenvalues,
-        vectors=point.vectors,
+        eigenvalues=eigenvalues,
+        vectors=vectors,
         family=record.family,
         node_effects=point.node_effects,
-        node_scale=xp.exp(point.log_node_scale) if posterior.node_effects else None,
+        node_scale=jax.tree.map(xp.exp, point.log_node_scale),
+        node_correlation=jax.tree.map(xp.tanh, point.node_correlation),
     )
     statistics = {
         "acceptance_rate": record.acceptance_rate,
@@ -96,4 +105,5 @@ def unpack(rows: AnyArray, posterior: Posterior, constant: AnyArray, rounding: A
         "diverging": counts[..., 2] > 0,
         "rounding_error": xp.broadcast_to(rounding, lead),
     }
-    return Draws(parameters, record.log_likelihood.astype(float) + constant, statistics)
+    log_likelihood = record.log_likelihood.astype(float) + constant
+    return Draws(parameters, log_likelihood, statistics, posterior.structure.two_sided)

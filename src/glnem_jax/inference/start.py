@@ -3,11 +3,14 @@
 Spare dimensions die quickly, but a strong one that the start missed is almost never born.
 """
 
+import math
+
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
+from glnem_jax.model import effects
 from glnem_jax.model.posterior import Point, Posterior
 
 _STEPS = 300
@@ -27,19 +30,21 @@ def start_point(noise: Array, posterior: Posterior) -> Point:
     # Starting wide of the data is safer than starting narrow.
     family = posterior.family.start(scales.outcome_unit / scales.prior_unit)
     terms, size = posterior.terms, len(family)
-    has_effects = posterior.node_effects
+    has_effects, scale_shape = posterior.node_effects, effects.scale_shape(structure)
+    sides = posterior.sides
+    noise_norm = (math.sqrt(sides[0]) + math.sqrt(sides[-1])) / len(sides)
 
     def point_at(flat: Array) -> Point:
         coefficients, free, factors = jnp.split(flat, [terms, terms + size])
-        factors = factors.reshape(2 * slots + has_effects, nodes)
-        factors -= factors.mean(1, keepdims=True)
+        factors = structure.centre(factors.reshape(2 * slots + has_effects, nodes))
         return Point(
             coefficients=is_intercept * scales.eta_centre + unit * coefficients,
             eigenvalues=signs,
             vectors=factors[: 2 * slots],
             family=family + free,
             node_effects=unit * factors[-1] if has_effects else None,
-            log_node_scale=jnp.log(scales.node) if has_effects else None,
+            log_node_scale=jnp.full(scale_shape, jnp.log(scales.node)) if has_effects else None,
+            node_correlation=jnp.zeros(()) if has_effects and structure.paired_sides else None,
         )
 
     def loss(flat: Array) -> Array:
@@ -51,7 +56,7 @@ def start_point(noise: Array, posterior: Posterior) -> Point:
         )
         linear = sum(jax.tree.leaves(jax.tree.map(lambda g, x: jnp.sum(g * x), gradient, point)))
         # A little under the largest eigenvalue that noise of this size would have.
-        ridge = 0.6 * unit * jnp.sqrt(4 * jnp.sum(jnp.square(residuals)) / nodes + 1e-30)
+        ridge = 0.6 * unit * noise_norm * jnp.sqrt(jnp.mean(jnp.square(residuals)) + 1e-30)
         prior = posterior.log_prior(point._replace(eigenvalues=jnp.zeros(0)))
         return (ridge + unit / scales.slab) * jnp.sum(jnp.square(point.vectors)) - linear - prior
 
@@ -66,15 +71,14 @@ def start_point(noise: Array, posterior: Posterior) -> Point:
     flat = jnp.pad(0.05 * noise.ravel(), (terms + size, nodes * has_effects))
     point = point_at(jax.lax.fori_loop(0, _STEPS, descend, (flat, optimiser.init(flat)))[0])
     if point.node_effects is not None:
-        spread = jnp.sqrt(jnp.mean(jnp.square(point.node_effects)))
+        squares = effects.side_sums(structure, jnp.square(point.node_effects))
+        spread = jnp.sqrt(squares / jnp.array(sides)).reshape(scale_shape)
         point = point._replace(log_node_scale=jnp.log(spread + 0.01 * unit))
     if not slots:
         return point
     # The jitter keeps apart the vectors that the ridge has shrunk to nothing.
-    factors = point.vectors + 0.02 * noise
-    basis, triangle = jnp.linalg.qr(factors.T)
-    values, rotation = jnp.linalg.eigh((triangle * signs) @ triangle.T)
+    vectors, values = structure.decompose(point.vectors + 0.02 * noise, signs)
     strongest = jax.lax.top_k(jnp.abs(values), slots)[1]
-    vectors = structure.orthonormalise((basis @ rotation).T[strongest] + 1e-3 * noise[:slots])
+    vectors = structure.orthonormalise(vectors[strongest] + 1e-3 * noise[:slots])
     values = jnp.where(jnp.arange(slots) < posterior.rank, values[strongest], 0)
     return point._replace(eigenvalues=values, vectors=vectors)

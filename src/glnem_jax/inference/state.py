@@ -18,6 +18,19 @@ class State(NamedTuple):
     likelihood: Likelihood
 
 
+class EffectMetric(NamedTuple):
+    """The curvature of the node effects."""
+
+    information: Array
+    """The Fisher information of each."""
+    coupling: Array
+    """(term, node): the information that coefficients share with them."""
+    centre: Array
+    """Typical coefficients."""
+    stiffness: Array
+    """The curvature in the coordinates of their scales, and of their correlation if any."""
+
+
 class Metric(NamedTuple):
     """The posterior's curvature, as warm-up measured it."""
 
@@ -29,12 +42,7 @@ class Metric(NamedTuple):
     """(anchor knot, node + 1): the weight that a dimension puts on each node, then on itself."""
     root: Array
     """Maps white coordinates to the coefficients followed by the family's parameters."""
-    node_weights: Array | None
-    """The Fisher information of each node effect."""
-    node_coupling: Array | None
-    """(term, node): the information that coefficients share with node effects."""
-    centre: Array | None
-    """Typical coefficients."""
+    effects: EffectMetric | None
 
 
 class Tuning(NamedTuple):

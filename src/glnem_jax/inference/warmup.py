@@ -145,6 +145,6 @@ def revise(
         # Once V is frozen nothing corrects it, so a chain could sink in a cell lifted too high.
         forced = jnp.minimum(block.ceiling, 3.0 * (sampler.crossing == "on"))
         flattening = jnp.where(block.exploring, block.ceiling, forced)
-        lift = crossing.design_lift(histogram, block.ceiling, flattening)
+        lift = crossing.design_lift(posterior.structure.fold(histogram), block.ceiling, flattening)
     evidence = Evidence(curvature, rounding, block.memory * histogram, 0.5 * evidence.jumps)
     return Tuning(measured, tuning.step_size, length, lift), evidence

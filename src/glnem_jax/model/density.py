@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from glnem_jax.model import effects
 from glnem_jax.model.scaling import Scales, standardise
 from glnem_jax.model.special import LOG_TWO_PI
 from glnem_jax.model.specification import Data, Model, Parameters
@@ -34,7 +35,7 @@ def compose_predictor(
 
 
 def linear_predictor(model: Model, data: Data, parameters: Parameters) -> Array:
-    """Return eta for every pair, with shape (node, node)."""
+    """Return eta for every pair, with shape (row, column)."""
     terms = model.intercept + (0 if data.covariates is None else len(data.covariates))
     if jnp.shape(parameters.beta) != (terms,):
         raise ValueError(f"beta must have shape ({terms},), not {jnp.shape(parameters.beta)}.")
@@ -55,7 +56,8 @@ def log_prior(model: Model, data: Data, parameters: Parameters) -> Array:
     """Return the log prior density; `data` sets its scales when the prior is free of units.
 
     The vectors' density is relative to the uniform distribution, so they add nothing. The
-    indicators have the SS-IBP's prior with the sticks and the order summed out.
+    indicators have the SS-IBP's prior with the sticks and the order summed out. Singular values
+    have the density of the signed values that they stand for.
     """
     _, scales = standardise(model, data)
     active = parameters.eigenvalues != 0
@@ -69,8 +71,9 @@ def log_prior(model: Model, data: Data, parameters: Parameters) -> Array:
         law = model.prior.ssibp(model.max_rank).log_indicator_probabilities()
         total += jnp.asarray(law)[active.sum()]
     if parameters.node_effects is not None and parameters.node_scale is not None:
-        effects, scale = parameters.node_effects, parameters.node_scale
-        total += log_node_prior(effects, scale, scales.node, len(effects) - 1)
+        scale = jnp.asarray(parameters.node_scale)
+        covariance = effects.Covariance(model.structure, scale, parameters.node_correlation)
+        total += effects.log_prior(parameters.node_effects, covariance, scales.node)
     return total
 
 
@@ -90,9 +93,3 @@ def log_slab(eigenvalues: Array, scale: Array, laplace: bool) -> Array:
     if laplace:
         return -jnp.abs(eigenvalues) / scale - jnp.log(2 * scale)
     return -jnp.square(eigenvalues / (2 * scale)) - jnp.log(2 * math.sqrt(math.pi) * scale)
-
-
-def log_node_prior(effects: Array, scale: Array, hyperscale: Array, free: int) -> Array:
-    """Return the log density of node effects with `free` degrees of freedom, and their scale."""
-    normal = -0.5 * jnp.square(effects / scale).sum() - free * (jnp.log(scale) + LOG_TWO_PI / 2)
-    return normal - 0.5 * (jnp.square(scale / hyperscale) + LOG_TWO_PI) - jnp.log(hyperscale / 2)

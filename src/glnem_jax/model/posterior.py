@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from glnem_jax.model import density
+from glnem_jax.model import density, effects
 from glnem_jax.model.families import Family, Values
 from glnem_jax.model.normaliser import OutcomeTable, tabulate
 from glnem_jax.model.scaling import Scales, standardise
@@ -28,6 +28,8 @@ class Point(NamedTuple):
     """Unconstrained: see `Family.constrain`."""
     node_effects: Array | None
     log_node_scale: Array | None
+    node_correlation: Array | None = None
+    """Its inverse hyperbolic tangent."""
 
 
 class Likelihood(NamedTuple):
@@ -66,6 +68,10 @@ class Posterior(eqx.Module):
     @property
     def nodes(self) -> int:
         return self.structure.nodes(self.data.outcome.shape)
+
+    @property
+    def sides(self) -> tuple[int, ...]:
+        return self.structure.sides(self.data.outcome.shape)
 
     @property
     def terms(self) -> int:
@@ -143,7 +149,8 @@ class Posterior(eqx.Module):
             vectors=pull * point.eigenvalues[:, None],
             family=family,
             node_effects=self.structure.node_sums(residuals) if self.node_effects else None,
-            log_node_scale=jnp.zeros(()) if self.node_effects else None,
+            log_node_scale=jax.tree.map(jnp.zeros_like, point.log_node_scale),
+            node_correlation=jax.tree.map(jnp.zeros_like, point.node_correlation),
         )
 
     def log_slab(self, eigenvalues: Array) -> Array:
@@ -156,10 +163,17 @@ class Posterior(eqx.Module):
         total += self.log_slab(point.eigenvalues).sum()
         total += self.family.constrain(point.family, scales.dispersion, scales.prior_unit)[1]
         if point.node_effects is not None and point.log_node_scale is not None:
-            effects, scale = point.node_effects, jnp.exp(point.log_node_scale)
-            total += density.log_node_prior(effects, scale, scales.node, len(effects) - 1)
-            total += point.log_node_scale
+            covariance = self.effect_covariance(point)
+            total += effects.log_prior(point.node_effects, covariance, scales.node)
+            total += point.log_node_scale.sum()
+            if covariance.correlation is not None:
+                total += 2 * jnp.log(covariance.residual)
         return total
+
+    def effect_covariance(self, point: Point) -> effects.Covariance:
+        assert point.log_node_scale is not None
+        correlation = jax.tree.map(jnp.tanh, point.node_correlation)
+        return effects.Covariance(self.structure, jnp.exp(point.log_node_scale), correlation)
 
     def constant(self) -> Array:
         """Return the part of the log likelihood that `likelihood` leaves out."""

@@ -89,8 +89,8 @@ def check_shapes(model: Model, data: Data) -> tuple[int, ...]:
     room = model.structure.largest_rank(shape)
     if model.slots > room:
         raise ValueError(
-            f"A network of {room + 1} nodes has room for {room} dimensions, not {model.slots}. "
-            "Lower max_rank or rank."
+            f"A network of {' by '.join(map(str, model.structure.sides(shape)))} nodes has room "
+            f"for {room} dimensions, not {model.slots}. Lower max_rank or rank."
         )
     if data.covariates is not None and data.covariates.shape[1:] != shape:
         raise ValueError(

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from glnem_jax.model import effects
 from glnem_jax.model.density import linear_predictor
 from glnem_jax.model.scaling import standardise
 from glnem_jax.model.specification import Data, Model, Parameters
@@ -39,16 +40,10 @@ def sample_prior(key: Array, model: Model, data: Data) -> Parameters:
         eigenvalues = jnp.where(active, jax.random.laplace(next(keys), (slots,)), 0)
     else:
         eigenvalues = 2**0.5 * jax.random.normal(next(keys), (slots,))
-    effects = node_scale = None
+    node_parts: tuple[Array | None, ...] = ()
     if model.node_effects:
-        node_scale = scales.node * jnp.abs(jax.random.normal(next(keys)))
-        effects = node_scale * jax.random.normal(next(keys), (nodes,))
-        effects -= effects.mean()
-    return Parameters(
-        beta=scales.to_beta @ standardised,
-        eigenvalues=scales.slab * eigenvalues,
-        vectors=model.structure.orthonormalise(jax.random.normal(next(keys), (slots, nodes))),
-        family=model.family.sample_prior(next(keys), scales.dispersion, scales.prior_unit),
-        node_effects=effects,
-        node_scale=node_scale,
-    )
+        node_parts = effects.sample_prior(next(keys), model.structure, nodes, scales.node)
+    vectors = model.structure.orthonormalise(jax.random.normal(next(keys), (slots, nodes)))
+    vectors, eigenvalues = model.structure.canonical(vectors, scales.slab * eigenvalues)
+    family = model.family.sample_prior(next(keys), scales.dispersion, scales.prior_unit)
+    return Parameters(scales.to_beta @ standardised, eigenvalues, vectors, family, *node_parts)

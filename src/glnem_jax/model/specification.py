@@ -75,7 +75,10 @@ class Model(eqx.Module):
     intercept
         Whether beta starts with an intercept.
     node_effects
-        Whether to add a_i + a_j, normal with a learned scale and summing to zero.
+        Whether to add a_i + a_j (a_i + b_j if two-sided), normal with a learned scale and
+        summing to zero.
+    structure
+        `Symmetric()`, `Directed()` or `Bipartite(rows)`.
     """
 
     family: Family
@@ -111,11 +114,11 @@ class Data(eqx.Module):
     Parameters
     ----------
     outcome
-        Shape (node, node), with NaN where a pair is unobserved.
+        Shape (row, column), with NaN where a pair is unobserved.
     covariates
-        Shape (covariate, node, node), without the intercept.
+        Shape (covariate, row, column), without the intercept.
     offset
-        Shape (node, node): added to the linear predictor.
+        Shape (row, column): added to the linear predictor.
     """
 
     outcome: AnyArray
@@ -131,13 +134,17 @@ class Parameters(eqx.Module):
     beta
         Shape (term,), the intercept first.
     eigenvalues
-        Shape (rank,), exactly 0 where a dimension is inactive.
+        Shape (rank,), exactly 0 where a dimension is inactive. Singular values if two-sided.
     vectors
-        Shape (rank, node): U transposed, so its rows are orthonormal and sum to zero.
+        Shape (rank, node): U transposed, so its rows are orthonormal and sum to zero. If
+        two-sided, (rank, row + column): U transposed beside V transposed.
     family
         The family's parameters by name.
     node_effects, node_scale
-        Shapes (node,) and (), if the model has node effects.
+        Shapes (node,) and (), if the model has node effects. If two-sided, (row + column,)
+        and (2,).
+    node_correlation
+        The correlation of a node's sender and receiver effects, if it has both.
     """
 
     beta: Array
@@ -146,3 +153,4 @@ class Parameters(eqx.Module):
     family: Values = eqx.field(default_factory=dict)
     node_effects: Array | None = None
     node_scale: Array | None = None
+    node_correlation: Array | None = None

@@ -1,10 +1,13 @@
 """Latent structures: how vectors and eigenvalues become a term for each pair.
 
 The sampler sees a network as a dense grid of cells, and everything that depends on how the cells
-relate to the nodes goes through a `Structure`.
+relate to the nodes goes through a `Structure`. Nodes stand on one side, or on two (rows and then
+columns), and an array over nodes runs through the sides in turn.
 """
 
 import abc
+from collections.abc import Callable
+from typing import ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -17,13 +20,18 @@ from glnem_jax.model.special import AnyArray, namespace, row_sums
 class Structure(eqx.Module):
     """The geometry of a latent term. `vectors` is (rank, node), and a grid is (row, column)."""
 
-    @abc.abstractmethod
-    def nodes(self, shape: tuple[int, ...]) -> int:
-        """Return the number of nodes behind a grid of this shape."""
+    two_sided: ClassVar[bool] = False
+    """If so, the sign of an eigenvalue means nothing, as V can absorb it."""
+    paired_sides: ClassVar[bool] = False
+    """Whether two sides hold the same nodes, whose two effects are then correlated."""
 
     @abc.abstractmethod
-    def largest_rank(self, shape: tuple[int, ...]) -> int:
-        """Return the most dimensions that a grid of this shape has room for."""
+    def sides(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """Return the number of nodes on each side of a grid of this shape."""
+
+    @abc.abstractmethod
+    def split(self, array: AnyArray) -> list[AnyArray]:
+        """Cut an array whose last axis is the nodes into its sides."""
 
     @abc.abstractmethod
     def is_pair(self, like: AnyArray) -> Array:
@@ -38,32 +46,63 @@ class Structure(eqx.Module):
         """Return each cell's share of its pair, so that sums over a grid count pairs once."""
 
     @abc.abstractmethod
-    def interaction(self, vectors: Array, eigenvalues: Array) -> Array:
-        """Return the grid of latent terms."""
-
-    @abc.abstractmethod
     def multiply(self, vectors: Array, grid: Array) -> Array:
         """Return the gradient of `sum(grid * interaction)` in `vectors`, at unit eigenvalues."""
-
-    @abc.abstractmethod
-    def additive(self, effects: Array) -> Array:
-        """Return the grid of node effects."""
 
     @abc.abstractmethod
     def node_sums(self, grids: Array) -> Array:
         """Return the gradient of `sum(grid * additive)` in the effects, for each grid."""
 
     @abc.abstractmethod
+    def decompose(self, factors: Array, weights: Array) -> tuple[Array, Array]:
+        """Return the orthonormal vectors and eigenvalues of `interaction(factors, weights)`."""
+
+    def nodes(self, shape: tuple[int, ...]) -> int:
+        """Return the length of an array over the nodes."""
+        return sum(self.sides(shape))
+
+    def largest_rank(self, shape: tuple[int, ...]) -> int:
+        """Return the most dimensions that a grid of this shape has room for."""
+        return min(self.sides(shape)) - 1
+
+    def per_side(self, function: Callable[..., AnyArray], *arrays: AnyArray) -> AnyArray:
+        """Apply a function to each side of some arrays, and join the results."""
+        parts = [function(*side) for side in zip(*map(self.split, arrays), strict=True)]
+        return namespace(parts).concatenate(parts, -1)
+
+    def centre(self, array: AnyArray) -> AnyArray:
+        """Subtract each side's mean."""
+        return self.per_side(lambda side: side - side.mean(-1, keepdims=True), array)
+
+    def interaction(self, vectors: Array, eigenvalues: Array) -> Array:
+        """Return the grid of latent terms."""
+        sides = self.split(vectors)
+        return (sides[0] * eigenvalues[:, None]).T @ sides[-1]
+
+    def additive(self, effects: Array) -> Array:
+        """Return the grid of node effects."""
+        sides = self.split(effects)
+        return sides[0][:, None] + sides[-1]
+
     def orthonormalise(self, free: Array) -> Array:
         """Return the vectors that a free (rank, node) matrix stands for."""
+        return self.per_side(stiefel.centred_qr, free) if len(free) else free
 
-    @abc.abstractmethod
     def expand(self, vectors: Array, noise: Array) -> Array:
         """Draw a free matrix that stands for `vectors`, from standard normal noise."""
+        return self.per_side(stiefel.expand, vectors, noise)
 
-    @abc.abstractmethod
     def new_vector(self, noise: Array, vectors: Array) -> Array:
         """Draw one more vector uniformly, normal to `vectors`, from standard normal noise."""
+        return self.per_side(stiefel.project_out, noise, vectors)
+
+    def canonical(self, vectors: AnyArray, eigenvalues: AnyArray) -> tuple[AnyArray, AnyArray]:
+        """Return the same latent term as it is reported. Leading axes are kept."""
+        return vectors, eigenvalues
+
+    def fold(self, table: Array) -> Array:
+        """Average a table over a signed eigenvalue with its mirror image, if signs mean nothing."""
+        return (table + table[..., ::-1]) / 2 if self.two_sided else table
 
 
 class Symmetric(Structure):
@@ -74,13 +113,13 @@ class Symmetric(Structure):
 
     self_pairs: bool = eqx.field(default=False, static=True)
 
-    def nodes(self, shape: tuple[int, ...]) -> int:
+    def sides(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         if len(shape) != 2 or shape[0] != shape[1]:
             raise ValueError(f"An undirected network needs a square outcome, not shape {shape}.")
-        return shape[0]
+        return shape[:1]
 
-    def largest_rank(self, shape: tuple[int, ...]) -> int:
-        return self.nodes(shape) - 1
+    def split(self, array: AnyArray) -> list[AnyArray]:
+        return [array]
 
     def is_pair(self, like: AnyArray) -> Array:
         return ~namespace(like).tri(like.shape[-1], k=-int(self.self_pairs), dtype=bool)
@@ -90,26 +129,85 @@ class Symmetric(Structure):
         return xp.where(is_pair, grids, xp.where(is_pair.T, grids.swapaxes(-1, -2), xp.nan))
 
     def share(self, shape: tuple[int, ...]) -> Array | float:
-        return 0.5 + 0.5 * jnp.eye(shape[0]) if self.self_pairs else 0.5
-
-    def interaction(self, vectors: Array, eigenvalues: Array) -> Array:
-        return (vectors * eigenvalues[:, None]).T @ vectors
+        return 0.5 + 0.5 * jnp.eye(shape[-1]) if self.self_pairs else 0.5
 
     def multiply(self, vectors: Array, grid: Array) -> Array:
         # Completed grids are symmetric, so one product does the work of two.
         return 2 * (vectors @ grid)
 
-    def additive(self, effects: Array) -> Array:
-        return effects[:, None] + effects
-
     def node_sums(self, grids: Array) -> Array:
         return 2 * row_sums(grids)
 
-    def orthonormalise(self, free: Array) -> Array:
-        return stiefel.centred_qr(free) if len(free) else free
+    def decompose(self, factors: Array, weights: Array) -> tuple[Array, Array]:
+        basis, triangle = jnp.linalg.qr(factors.T)
+        values, rotation = jnp.linalg.eigh((triangle * weights) @ triangle.T)
+        return (basis @ rotation).T, values
 
-    def expand(self, vectors: Array, noise: Array) -> Array:
-        return stiefel.expand(vectors, noise)
 
-    def new_vector(self, noise: Array, vectors: Array) -> Array:
-        return stiefel.project_out(noise, vectors)
+class TwoSided(Structure):
+    """Cell (i, j) is a pair of its own, with the term u_i' S v_j + a_i + b_j."""
+
+    two_sided = True
+
+    def complete(self, grids: Array) -> Array:
+        xp = namespace(grids)
+        return xp.where(self.is_pair(grids), grids, xp.nan)
+
+    def share(self, shape: tuple[int, ...]) -> Array | float:
+        return 1.0
+
+    def multiply(self, vectors: Array, grid: Array) -> Array:
+        rows, columns = self.split(vectors)
+        return jnp.concatenate([columns @ grid.T, rows @ grid], -1)
+
+    def node_sums(self, grids: Array) -> Array:
+        return jnp.concatenate([row_sums(grids), jnp.ones(grids.shape[-2]) @ grids], -1)
+
+    def decompose(self, factors: Array, weights: Array) -> tuple[Array, Array]:
+        (rows, first), (columns, second) = (jnp.linalg.qr(side.T) for side in self.split(factors))
+        left, values, right = jnp.linalg.svd((first * weights) @ second.T, full_matrices=False)
+        return jnp.concatenate([(rows @ left).T, right @ columns.T], -1), values
+
+    def canonical(self, vectors: AnyArray, eigenvalues: AnyArray) -> tuple[AnyArray, AnyArray]:
+        xp, (rows, columns) = namespace(vectors), self.split(vectors)
+        columns = xp.where(eigenvalues[..., None] < 0, -columns, columns)
+        return xp.concatenate([rows, columns], -1), xp.abs(eigenvalues)
+
+
+class Directed(TwoSided):
+    """A directed network, with senders in the rows. Arrays over nodes hold each node twice.
+
+    The diagonal of the data is read only if `self_pairs` is set.
+    """
+
+    paired_sides = True
+
+    self_pairs: bool = eqx.field(default=False, static=True)
+
+    def sides(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        if len(shape) != 2 or shape[0] != shape[1]:
+            raise ValueError(f"A directed network needs a square outcome, not shape {shape}.")
+        return shape
+
+    def split(self, array: AnyArray) -> list[AnyArray]:
+        return namespace(array).split(array, 2, -1)
+
+    def is_pair(self, like: AnyArray) -> Array:
+        return ~namespace(like).eye(like.shape[-1], dtype=bool) | self.self_pairs
+
+
+class Bipartite(TwoSided):
+    """A network between `rows` nodes of one kind and any number of another."""
+
+    rows: int = eqx.field(static=True)
+
+    def sides(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        if len(shape) != 2 or shape[0] != self.rows:
+            raise ValueError(f"The outcome must have {self.rows} rows, not shape {shape}.")
+        return shape
+
+    def split(self, array: AnyArray) -> list[AnyArray]:
+        return namespace(array).split(array, [self.rows], -1)
+
+    def is_pair(self, like: AnyArray) -> Array:
+        return namespace(like).ones(like.shape[-2:], bool)
