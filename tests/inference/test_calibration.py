@@ -36,7 +36,10 @@ def quantities(model, data, parameters):
         "log likelihood": core.log_likelihood(model, data, parameters),
     }
     if model.node_effects:
-        found |= {"node scale": parameters.node_scale, "node effect": parameters.node_effects[0]}
+        found |= {f"node scale {k}": x for k, x in enumerate(parameters.node_scale.ravel())}
+        found["node effect"] = parameters.node_effects[0]
+    if parameters.node_correlation is not None:
+        found["node correlation"] = parameters.node_correlation
     return found | {name: jnp.ravel(value)[-1] for name, value in parameters.family.items()}
 
 
@@ -45,7 +48,25 @@ def quantities(model, data, parameters):
 def test_ranks_are_uniform(name, crossing, node_effects):
     model = core.Model(make_family(name), max_rank=2, node_effects=node_effects, prior=PRIOR)
     random = np.random.default_rng(0)
-    covariates = jnp.asarray(0.3 + symmetric(random, 1, NODES, NODES))
+    check_ranks(model, 0.3 + symmetric(random, 1, NODES, NODES), crossing, random)
+
+
+@pytest.mark.parametrize(("crossing", "node_effects"), [("auto", True), ("on", False)])
+@pytest.mark.parametrize("name", ["directed", "bipartite"])
+def test_two_sided_ranks_are_uniform(name, crossing, node_effects):
+    family, structure, shape = {
+        "directed": ("bernoulli", core.Directed(), (NODES, NODES)),
+        "bipartite": ("poisson", core.Bipartite(NODES), (NODES, NODES + 4)),
+    }[name]
+    model = core.Model(
+        make_family(family), max_rank=2, node_effects=node_effects, prior=PRIOR, structure=structure
+    )
+    random = np.random.default_rng(0)
+    check_ranks(model, 0.3 + random.normal(size=(1, *shape)), crossing, random)
+
+
+def check_ranks(model, covariates, crossing, random):
+    covariates = jnp.asarray(covariates)
     settings = {"chains": 1, "warmup": 300, "draws": DRAWS, "thin": 6}
 
     def replicate(key):

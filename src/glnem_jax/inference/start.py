@@ -70,6 +70,11 @@ def start_point(noise: Array, posterior: Posterior) -> Point:
 
     flat = jnp.pad(0.05 * noise.ravel(), (terms + size, nodes * has_effects))
     point = point_at(jax.lax.fori_loop(0, _STEPS, descend, (flat, optimiser.init(flat)))[0])
+    # With few informative pairs the fit can pass through them all, and leave a noise scale so
+    # small that no chain climbs out.
+    informative = posterior.observed(1.0 * (posterior.data.outcome != 0)).sum()
+    depth = 1 + 2 * informative / (nodes * (slots + has_effects) + terms + 1)
+    point = point._replace(family=jnp.maximum(point.family, family - depth))
     if point.node_effects is not None:
         squares = effects.side_sums(structure, jnp.square(point.node_effects))
         spread = jnp.sqrt(squares / jnp.array(sides)).reshape(scale_shape)

@@ -7,9 +7,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import log_ndtr, ndtr
+from jax.scipy.special import ndtr
 
-from glnem_jax.model.special import namespace, softplus
+from glnem_jax.model.special import log_ndtr, namespace, softplus
 
 
 class Link(eqx.Module):
@@ -110,7 +110,7 @@ class Probit(ProbabilityLink):
         return ndtr(eta)
 
     def log_inverse(self, eta: Array) -> Array:
-        return log_ndtr(jnp.asarray(eta, float), series_order=7)
+        return log_ndtr(eta)
 
 
 class CLogLog(ProbabilityLink):

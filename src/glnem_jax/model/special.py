@@ -1,5 +1,6 @@
 """Special functions that keep their accuracy in float32 and vectorise well."""
 
+import functools
 import math
 from typing import Any, TypeAlias
 
@@ -7,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy import special as jax_special
+from scipy.special import erfcx
 
 AnyArray: TypeAlias = Any
 """A NumPy or a JAX array, in code that serves both; see `namespace`."""
@@ -40,6 +43,44 @@ def softplus(x: Array) -> Array:
 
 
 softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
+
+
+def log_ndtr(x: Array) -> Array:
+    """Return the log of the normal distribution function. In float32 it beats JAX's for speed."""
+    x = jnp.asarray(x, float)
+    return _log_ndtr(x) if x.dtype == jnp.float32 else jax_special.log_ndtr(x, series_order=7)
+
+
+def _fit_scaled_tail() -> list[float]:
+    """Fit Phi(-x) exp(x^2 / 2) / t, where t = 3 / (3 + x), as a polynomial in 2 t - 1."""
+
+    def exact(u: np.ndarray) -> np.ndarray:
+        return erfcx((6 / (u + 1) - 3) / math.sqrt(2)) / (u + 1)
+
+    series = np.polynomial.chebyshev.chebinterpolate(exact, 10)
+    return np.polynomial.chebyshev.cheb2poly(series).tolist()[::-1]
+
+
+_SCALED_TAIL = _fit_scaled_tail()
+
+
+def _scaled_tail(x: Array) -> Array:
+    t = 3 / (3 + jnp.where(x < 0, -x, x))
+    return t * functools.reduce(lambda total, c: total * (2 * t - 1) + c, _SCALED_TAIL, 0 * t)
+
+
+@jax.custom_jvp
+def _log_ndtr(x: Array) -> Array:
+    scaled, exponent = _scaled_tail(x), -0.5 * x * x
+    return jnp.where(x < 0, jnp.log(scaled) + exponent, log1p(-scaled * jnp.exp(exponent)))
+
+
+@_log_ndtr.defjvp
+def _log_ndtr_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (x,), scaled = primals, _scaled_tail(*primals)
+    bell = jnp.exp(-0.5 * x * x)
+    slope = jnp.where(x < 0, 1, bell) / jnp.where(x < 0, scaled, 1 - scaled * bell)
+    return _log_ndtr(x), slope * (2 * math.pi) ** -0.5 * tangents[0]
 
 
 @jax.custom_jvp
