@@ -34,9 +34,9 @@ def langevin_log_normaliser(concentration: ArrayLike) -> Array:
     n, rank = matrix.shape
     if rank >= 3 and n < 4 * rank:
         warnings.warn(
-            f"The Langevin normaliser is rough for {rank} columns in {n} dimensions: its "
-            f"logarithm may be off by {'0.5 or more' if n < 2 * rank else 'a few tenths'}. "
-            f"It is accurate from {4 * rank} dimensions. Sampling does not use it.",
+            f"The Langevin normaliser is {'poor' if n < 2 * rank else 'rough'} for {rank} columns "
+            f"in {n} dimensions, and so are log densities and means. It needs {4 * rank} "
+            "dimensions, or fewer columns. Sampling does not use it.",
             stacklevel=2,
         )
     # In float32 the eigenvalues of M'M would lose a small singular value beside a large one.
