@@ -42,7 +42,8 @@ _ADVICE = {
     r"Continue (them|the chains) with fit\.draw_more\(\)": "Raise --max-iterations or --draws",
     r", or family=Binomial\(trials=\.\.\.\) if every pair has the same number": "",
     r"sampler=Sampler\(target_acceptance=([\d.]+)\)": r"--target-acceptance \1",
-    r"directed=True": "a directed network",
+    r"\b(directed|bipartite|self_pairs)=True": lambda m: _flag(m[1]),
+    r"nodes=\(sources, targets\)": "--source-nodes and --target-nodes",
     r"\bnode_effects=True": "--node-effects",
     r"\b(missing|family|precision)='(\w+)'": r"--\1 \2",
     r"\b(source|target|trials|nodes|warmup|max_rank)=(?=\s|\d|\.)": lambda m: f"{_flag(m[1])} ",
@@ -84,7 +85,15 @@ def _fit(file: Path, edges: bool = False, out: Path | None = None, **options: An
         return {name: options.pop(name) for name in names if name in options}
 
     reading = take("source", "target", "nodes", "impossible", "self_pairs", "confirm_unobserved")
-    inputs = [file, reading.get("nodes"), reading.get("impossible")]
+    reading |= take("directed", "bipartite")
+    sides = options.pop("source_nodes", None), options.pop("target_nodes", None)
+    inputs = [file, reading.get("nodes"), reading.get("impossible"), *sides]
+    if any(sides):
+        if "nodes" in reading or "bipartite" not in reading:
+            raise ValueError(
+                "--source-nodes and --target-nodes go with --bipartite and no --nodes."
+            )
+        reading["nodes"] = sides
     if out is not None:
         out = check_writable(out)
         if any(_is_same(out, path) for path in [*inputs, options.get("checkpoint")] if path):
@@ -164,12 +173,15 @@ def _add_model(group: Any) -> None:
     add(
         "--node-effects",
         action=argparse.BooleanOptionalAction,
-        help="give each node its own activity; on if the formula has a node term",
+        help="give each node its own activity; on with a node term, --directed or --bipartite",
     )
 
 
 def _add_data(group: Any) -> None:
     add = group.add_argument
+    kind = group.add_mutually_exclusive_group().add_argument
+    kind("--directed", action="store_true", help="the two directions of a pair are two outcomes")
+    kind("--bipartite", action="store_true", help="sources and targets are two sets of nodes")
     unlisted = group.add_mutually_exclusive_group().add_argument
     unlisted("--edges", action="store_true", help="unlisted pairs are zeros, not unobserved")
     unlisted(
@@ -178,6 +190,10 @@ def _add_data(group: Any) -> None:
         help="unlisted pairs are unobserved, although FILE looks like an edge list",
     )
     add("--nodes", type=Path, metavar="FILE", help="node covariates, with labels in column one")
+    for end in ("source", "target"):
+        add(
+            f"--{end}-nodes", type=Path, metavar="FILE", help=f"the {end}s' own table, if bipartite"
+        )
     add("--source", metavar="COLUMN", help="one end of each pair; default source")
     add("--target", metavar="COLUMN", help="the other end; default target")
     add("--impossible", type=Path, metavar="FILE", help="pairs that cannot exist")

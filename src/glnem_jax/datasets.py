@@ -1,15 +1,21 @@
 """Example networks.
 
-The trees, banana and protein networks belong to others and are not shipped with this package.
-Their source files are downloaded on first use from a fixed commit of the ``glnem`` repository
-(https://github.com/joshloyal/glnem, MIT licence; the collectors may have terms of their own) and
-checked against their SHA-256 hashes. They are kept in the user's cache folder, or in the folder
-that the environment variable ``GLNEM_DATA`` names, as ``<set>/source/<file>``.
+All but Les Misérables belong to others and are not shipped with this package. Their source files
+are downloaded on first use from fixed commits of three repositories, and checked against their
+SHA-256 hashes. The collectors may have terms of their own.
+
+- trees, banana and protein: https://github.com/joshloyal/glnem (MIT licence)
+- ir90s and lazega: https://github.com/pdhoff/amen (GPL-3)
+- pollinators: https://github.com/cran/bipartite (GPL)
+
+They are kept in the user's cache folder, or in the folder that the environment variable
+``GLNEM_DATA`` names, as ``<set>/source/<file>``.
 """
 
 import os
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,13 +24,27 @@ from .data import Network
 
 # Each loader imports what only it needs, as together they would add half a second to every fit.
 
-__all__ = ["load_banana", "load_les_miserables", "load_protein", "load_trees"]
+__all__ = [
+    "load_banana",
+    "load_ir90s",
+    "load_lazega",
+    "load_les_miserables",
+    "load_pollinators",
+    "load_protein",
+    "load_trees",
+]
 
-_URL = (
-    "https://raw.githubusercontent.com/joshloyal/glnem/"
-    "f591207ebcd196a1b50ef5ade958b7e30e25dc09/glnem/datasets/raw_data/"
-)
-_UPSTREAM_FOLDERS = {"banana": "BACI_HS17_V202301/", "trees": "tree_parasite/", "protein": ""}
+_HOST = "https://raw.githubusercontent.com/"
+_GLNEM = "joshloyal/glnem/f591207ebcd196a1b50ef5ade958b7e30e25dc09/glnem/datasets/raw_data/"
+_AMEN = "pdhoff/amen/aa6ca84d0452bddda093e7c12f3f6d9374d9aff8/data/"
+_UPSTREAM_FOLDERS = {
+    "banana": _GLNEM + "BACI_HS17_V202301/",
+    "trees": _GLNEM + "tree_parasite/",
+    "protein": _GLNEM,
+    "ir90s": _AMEN,
+    "lazega": _AMEN,
+    "pollinators": "cran/bipartite/47a85dab943bcda4cb97b86ef42d124b5a0e9cd9/data/",
+}
 _SHA256 = {
     "banana.npy": "46cb5dff1b676117173e0352ba9a554f14a1409f78c2bbb53515cafad216e504",
     "banana_diag.npy": "7c8a328fa4b4cfda8f2211cc42b12228c7f56fe6be4069511990d14a233f54a2",
@@ -36,6 +56,9 @@ _SHA256 = {
         "b283558d57ea7c92a147e6ae8a566651b6e37fb749664e8531fad82eb3e854c9"
     ),
     "ecoli.dat": "23274c2146bfd9417e94448ae05794cec63656cf6fa4fbbff0e9ba480f3d1988",
+    "IR90s.RData": "200d8901b8d74b83a564f940b701198684c7d723adaf2d3bc9d5557d61e23910",
+    "lazegalaw.RData": "8803b3b9015ff3b8fe2611012f85fa2a143de8faecaedb3485ba0246049acb45",
+    "memmott1999.rda": "d7e3b13e1fded69c999d5c9978878c1ec464810adf4bedc5bbe83134cf74a89e",
 }
 
 
@@ -126,6 +149,76 @@ def load_protein() -> Network:
     return Network.from_edges(dyads[dyads["interaction"] > 0], nodes=pd.DataFrame({"node": labels}))
 
 
+def load_ir90s() -> Network:
+    """Exports and conflicts among 130 countries in the 1990s: directed, with 16,770 pairs.
+
+    The outcomes are ``exports`` (billions of dollars, rounded to 0.01; 66% zero) and ``conflicts``
+    (a count). The dyad covariates are ``distance`` (thousands of km), ``shared_igos`` and
+    ``polity_int``. The node covariates are ``pop`` (millions), ``gdp`` (billions of dollars) and
+    ``polity``.
+
+    Notes
+    -----
+    Compiled by Michael Ward, as credited by the R package amen.
+
+    The labels are not ISO codes: AUL is Australia and AUS is Austria. The distance between CON and
+    DRC is 0, so ``log(distance)`` calls for ``missing="drop"``.
+    """
+    data = _read_r("ir90s", "IR90s.RData")
+    values, nodes = data["dyadvars"], data["nodevars"].to_pandas()
+    labels, _, names = (values[axis].to_numpy() for axis in values.dims)
+    rows, columns = np.nonzero(~np.eye(len(labels), dtype=bool))
+    cells = dict(zip(names, values.to_numpy()[rows, columns].T, strict=True))
+    dyads = pd.DataFrame({"source": labels[rows], "target": labels[columns], **cells})
+    return Network.from_dyads(dyads, nodes=nodes.rename_axis("node"), directed=True)
+
+
+def load_lazega(layer: str = "advice") -> Network:
+    """Ties among the 71 lawyers of one firm, with the binary outcome ``tie``.
+
+    The node covariates are ``status`` (1 partner, 2 associate), ``female``, ``office`` (1 Boston,
+    2 Hartford, 3 Providence), ``seniority`` and ``age`` (years), ``practice`` (1 litigation,
+    2 corporate) and ``school`` (1 Harvard or Yale, 2 UConn, 3 other).
+
+    Parameters
+    ----------
+    layer : {"advice", "friendship", "cowork"}
+        The first two are directed, with 609 and 854 ties. Co-work is the same in both directions,
+        so it is an undirected network, of 378 edges.
+
+    Notes
+    -----
+    Collected by Lazega (2001), *The Collegial Phenomenon*, Oxford University Press. The source has
+    no names, so ``L01`` stands for its first row.
+    """
+    layers = ["advice", "friendship", "cowork"]
+    if layer not in layers:
+        raise ValueError(f"There is no layer {layer!r}. The layers are: {', '.join(layers)}.")
+    data = _read_r("lazega", "lazegalaw.RData")
+    ties, nodes = np.nan_to_num(data["Y"].sel({data["Y"].dims[2]: layer})), data["X"].to_pandas()
+    labels = np.array([f"L{row + 1:02}" for row in range(len(ties))])
+    np.fill_diagonal(ties, 0)
+    nodes = nodes.astype(int).set_axis(pd.Index(labels, name="node"))
+    edges = _edges(labels, labels, "tie", ties)
+    return Network.from_edges(edges, nodes=nodes, directed=layer != "cowork")
+
+
+def load_pollinators() -> Network:
+    """Visits to 25 plants (the sources) by 79 kinds of insect: bipartite, with counts ``visits``.
+
+    There were 2,183 visits, on 299 of the 1,975 pairs.
+
+    Notes
+    -----
+    Collected in a meadow near Bristol in July 1997 by Memmott (1999), Ecology Letters 2:276-280.
+    """
+    visits = _read_r("pollinators", "memmott1999.rda")
+    plants, visitors = (visits[axis].to_numpy() for axis in visits.dims)
+    nodes = pd.DataFrame({"node": plants}), pd.DataFrame({"node": visitors})
+    edges = _edges(plants, visitors, "visits", visits.to_numpy())
+    return Network.from_edges(edges, nodes=nodes, bipartite=True)
+
+
 def load_les_miserables() -> Network:
     """Co-appearances of 77 characters in *Les Misérables*: 254 edges, with the count ``weight``.
 
@@ -144,6 +237,20 @@ def _upper_triangles(labels: np.ndarray, **matrices: np.ndarray) -> pd.DataFrame
     return pd.DataFrame({"source": labels[rows], "target": labels[columns], **values})
 
 
+def _edges(sources: np.ndarray, targets: np.ndarray, name: str, counts: np.ndarray) -> pd.DataFrame:
+    rows, columns = counts.nonzero()
+    values = counts[rows, columns].astype(int)
+    return pd.DataFrame({"source": sources[rows], "target": targets[columns], name: values})
+
+
+def _read_r(dataset: str, name: str) -> Any:
+    """The one object in an R data file. Arrays with names come as xarray's."""
+    import rdata
+
+    (found,) = rdata.read_rda(_fetch(dataset, name), default_encoding="utf-8").values()
+    return found
+
+
 def _fetch(dataset: str, name: str) -> str:
     """The path of a source file whose hash is right, downloading it if need be."""
     with warnings.catch_warnings():
@@ -154,7 +261,7 @@ def _fetch(dataset: str, name: str) -> str:
 
     cache = Path(os.environ.get("GLNEM_DATA") or pooch.os_cache("glnem_jax")).expanduser()
     folder = cache / dataset / "source"
-    url = _URL + _UPSTREAM_FOLDERS[dataset] + name
+    url = _HOST + _UPSTREAM_FOLDERS[dataset] + name
     try:
         return pooch.retrieve(url, f"sha256:{_SHA256[name]}", fname=name, path=folder)
     except OSError as error:

@@ -46,20 +46,26 @@ def fit(
 ) -> Fit:
     """Fit g(E[Y_ij]) = beta'x_ij + u_i' Lambda u_j, inferring the latent dimension.
 
+    A directed or bipartite network has u_i' S v_j instead, with a position for each node as a
+    sender and as a receiver. Its pairs too are independent given the parameters.
+
     Parameters
     ----------
     formula
         A formulaic formula, such as ``"trade ~ log_distance + nodesum(log_gdp)"``. It may use
-        ``offset`` and the node terms ``nodesum``, ``absdiff``, ``match`` and ``product``.
+        ``offset`` and the node terms ``nodesum``, ``absdiff``, ``match``, ``product``,
+        ``sender`` and ``receiver``.
     family, link
         The outcome's distribution and link, by name or as objects.
     max_rank
-        The most latent dimensions to consider; capped at one less than the number of nodes.
+        The most latent dimensions to consider; capped at one less than the number of nodes (on
+        the smaller side, if bipartite).
     rank
         Fix the dimension instead of inferring it. 0 gives an ordinary GLM.
     node_effects
         Whether each node has its own level of activity. ``"auto"`` includes them if the formula
-        has a node term, whose intervals would otherwise be too narrow.
+        has a node term, whose intervals would otherwise be too narrow, or if the network is
+        directed or bipartite.
     prior
         The default does not depend on the data's units. See `Prior`.
     trials
@@ -103,7 +109,7 @@ def fit(
     chosen_seed = secrets.randbits(31) if seed is None else seed
     sampler = Sampler() if sampler is None else sampler
     plan = Plan(chains, warmup, draws, target_ess, max_iterations, chosen_seed, precision, sampler)
-    check_memory(network.n_nodes, 1, 0, plan)  # Before every pair is listed.
+    check_memory(network.layout, 1, 0, plan)  # Before every pair is listed.
     design = build_design(formula, network, missing=missing, trials=trials, context=context)
     model = build_model(
         design,
@@ -114,9 +120,9 @@ def fit(
         node_effects=node_effects,
         prior=prior,
     )
-    check_memory(network.n_nodes, len(design.terms), model.slots, plan)
+    check_memory(network.layout, len(design.terms), model.slots, plan)
 
-    posterior = bind(model, design.pairs, network.n_nodes)
+    posterior = bind(model, design.pairs)
     run, saver = new_run(posterior, plan), None
     if checkpoint is not None:
         saver = Checkpoint(checkpoint, posterior, plan)

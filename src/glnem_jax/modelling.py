@@ -6,11 +6,12 @@ import numpy as np
 import psutil
 
 from glnem_jax.data import Design
+from glnem_jax.data.grids import structure_of
+from glnem_jax.data.layout import Layout
 from glnem_jax.inference.settings import Plan
 from glnem_jax.model.families import FAMILIES, Binomial, Family, Ordinal
 from glnem_jax.model.links import Link
 from glnem_jax.model.specification import Model, Prior, check_count
-from glnem_jax.model.structures import Symmetric
 
 
 def build_model(
@@ -26,38 +27,41 @@ def build_model(
     """Return the model that these arguments of `fit` describe, or raise if it cannot be fitted."""
     if node_effects not in (True, False, "auto"):
         raise ValueError(f"node_effects must be True, False or 'auto', not {node_effects!r}.")
-    nodes = design.network.n_nodes
-    structure = Symmetric(self_pairs=design.network.self_pairs)
-    room = structure.largest_rank((nodes, nodes))
+    layout = design.network.layout
+    structure = structure_of(layout)
+    room = structure.largest_rank(layout.shape)
+    if node_effects == "auto":
+        node_effects = design.has_node_term or layout.two_sided
     check_count("max_rank", max_rank, 0)
     model = Model(
         _choose_family(design, family, link),
         max_rank=min(max_rank, room),
         rank=rank,
         intercept=design.has_intercept,
-        node_effects=design.has_node_term if node_effects == "auto" else bool(node_effects),
+        node_effects=bool(node_effects),
         prior=Prior() if prior is None else prior,
         structure=structure,
     )
     if model.slots > room:
-        raise ValueError(f"With {nodes} nodes the rank can be at most {room}, not {rank}.")
+        raise ValueError(f"With {layout} the rank can be at most {room}, not {rank}.")
     if not (design.terms or model.slots or model.node_effects):
         raise ValueError("The model has no terms and no latent dimensions. Add an intercept.")
     _check_outcome(design, model.family)
     return model
 
 
-def check_memory(nodes: int, terms: int, slots: int, plan: Plan) -> None:
-    """Refuse a fit that would not fit in this machine's memory."""
-    cells, slots = nodes**2, min(slots, nodes)
+def check_memory(nodes: Layout | int, terms: int, slots: int, plan: Plan) -> None:
+    """Refuse a fit that would not fit in this machine's memory. A number is undirected nodes."""
+    layout = nodes if isinstance(nodes, Layout) else Layout("undirected", (nodes, nodes))
+    cells, slots = layout.shape[0] * layout.shape[1], min(slots, *layout.shape)
     preparing = 8 * cells * (6 + 4 * terms)
     sampling = 4 * cells * plan.chains * (6 + 2 * terms)
-    draws = 4 * 4 * plan.chains * 2 * plan.draws * (slots + 1) * nodes
+    draws = 4 * 4 * plan.chains * 2 * plan.draws * (slots + 1) * layout.n_roles
     needed, total = preparing + sampling + draws, psutil.virtual_memory().total
     if needed > total:
         remedy = "fewer draws" if draws > needed / 2 else "a subset of the nodes or fewer terms"
         raise MemoryError(
-            f"This fit of {nodes:,} nodes would need about {needed / 1e9:,.0f} GB of memory, and "
+            f"This fit of {layout} would need about {needed / 1e9:,.0f} GB of memory, and "
             f"this machine has {total / 1e9:,.0f} GB. Use {remedy}, or fewer chains."
         )
 

@@ -33,6 +33,37 @@ def test_loaders_match_the_tidy_tables(load, tidy, real_data, monkeypatch):
     assert_frame_equal(network.nodes.reset_index(), nodes, rtol=1e-12)
 
 
+@pytest.mark.parametrize(
+    ("name", "layer", "kind", "shape"),
+    [
+        ("ir90s", None, "directed", (130, 130)),
+        ("lazega", "advice", "directed", (71, 71)),
+        ("lazega", "friendship", "directed", (71, 71)),
+        ("lazega", "cowork", "undirected", (71, 71)),
+        ("pollinators", None, "bipartite", (25, 79)),
+    ],
+)
+def test_r_loaders_match_the_tidy_tables(name, layer, kind, shape, real_data, monkeypatch):
+    monkeypatch.setenv("GLNEM_DATA", str(real_data))
+    network = getattr(datasets, f"load_{name}")(*[layer] if layer else [])
+    dyads, nodes = (pd.read_csv(real_data / name / f"{part}.csv") for part in ("dyads", "nodes"))
+    if layer:
+        dyads = dyads[dyads.pop("layer") == layer]
+    if kind == "undirected":
+        dyads = dyads[dyads["source"] < dyads["target"]]
+    assert (network.layout.kind, network.layout.shape) == (kind, shape)
+    assert_frame_equal(
+        network.dyads[dyads.columns], dyads.reset_index(drop=True), check_dtype=False, rtol=1e-12
+    )
+    nodes = nodes.drop(columns="mode", errors="ignore")
+    assert_frame_equal(network.nodes.reset_index()[nodes.columns], nodes, rtol=1e-12)
+
+
+def test_an_unknown_layer_lists_the_layers():
+    with pytest.raises(ValueError, match="advice, friendship, cowork"):
+        datasets.load_lazega("gossip")
+
+
 def test_altered_pickle_is_not_loaded(tmp_path, monkeypatch):
     monkeypatch.setenv("GLNEM_DATA", str(tmp_path))
     monkeypatch.setattr("joblib.load", pytest.fail)

@@ -130,8 +130,8 @@ def test_formulas_that_are_refused(design, formula, message):
         design(formula)
 
 
-def test_directed_terms_are_not_supported_yet(design):
-    with pytest.raises(NotImplementedError, match=r"sender\(\).*not supported yet"):
+def test_directed_terms_need_two_sides(design):
+    with pytest.raises(ValueError, match=r"sender\(\) needs a directed.*nodesum"):
         design("y ~ sender(age)")
 
 

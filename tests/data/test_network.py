@@ -162,7 +162,6 @@ def test_networkx_keeps_attributes():
 @pytest.mark.parametrize(
     ("graph", "message"),
     [
-        (nx.DiGraph([(1, 2)]), r"\(1, 2\).*directed=True.*to_undirected"),
         (nx.MultiGraph([(1, 2), (2, 1)]), "2 parallel edges"),
         (nx.Graph([(1, "1")]), "Duplicate node labels"),
         (nx.Graph([(1, 1)]), "at least 2 nodes"),
@@ -173,9 +172,7 @@ def test_graphs_that_are_refused(graph, message):
         Network.from_networkx(graph)
 
 
-@pytest.mark.parametrize(
-    "option", [{"directed": True}, {"bipartite": True}, {"layer": "kind"}, {"time": "kind"}]
-)
+@pytest.mark.parametrize("option", [{"layer": "kind"}, {"time": "kind"}])
 def test_not_supported_yet(dyads, option):
     for constructor in (Network.from_dyads, Network.from_edges):
         with pytest.raises(NotImplementedError, match="not supported yet"):

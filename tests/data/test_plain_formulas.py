@@ -8,6 +8,7 @@ from glnem_jax.data import Network, build_design, is_plain_formula
     [
         "y ~ 1",
         "y ~ .",
+        "y ~ sender(x) + C(receiver(g))",
         "np.log1p(y) ~ 0 + a * b + offset(log(t)) + I(-x**2 >= 1.5)",
         "y ~ nodesum(scale(`GDP (USD)`)) + match(g):poly(x, degree=2) + `a b`",
         "y ~ C(g, Treatment('rail'), levels=['rail', 'road'])",
@@ -31,7 +32,6 @@ def test_plain(formula):
         "y ~ scale(x, **z)",
         "y ~ scale(x == 'a\"b')",
         "y ~ I(__builtins__)",
-        "y ~ sender(x)",
         "y ~ (",
         "",
     ],

@@ -38,6 +38,39 @@ def counts(seed=0):
     return gj.Network.from_dyads(dyads, nodes=nodes)
 
 
+TWO_SIDED = "calls ~ distance + sender(size) + receiver(size)"
+
+
+def two_sided_tables(shape, seed=0):
+    """Counts with one latent dimension, on a directed network or else a bipartite one.
+
+    The two sides share labels either way. Returns the pairs, a node table for each side, and the
+    true latent term.
+    """
+    random, (rows, columns) = np.random.default_rng(seed), shape
+    size = [random.normal(size=n) for n in shape]
+    if rows == columns:
+        size[1] = size[0]
+    sends, receives = (0.4 * random.normal(size=n) for n in shape)
+    u, v = (random.permutation(np.resize([0.9, -0.9], n)) for n in shape)
+    distance = random.normal(size=shape)
+    eta = 1 - 0.5 * distance + (0.4 * size[0] + sends)[:, None] - 0.3 * size[1] + receives
+    calls = random.poisson(np.exp(eta + np.outer(u, v))).astype(float)
+    calls[0, 1] = np.nan
+    i, j = np.nonzero(~np.eye(*shape, dtype=bool) | (rows != columns))
+    ends = {"source": np.array(LABELS)[i], "target": np.array(LABELS)[j]}
+    dyads = pd.DataFrame(ends | {"calls": calls[i, j], "distance": distance[i, j]})
+    nodes = [pd.DataFrame({"node": LABELS[: len(x)], "size": x}) for x in size]
+    return dyads, nodes, np.outer(u, v)
+
+
+def two_sided(shape):
+    dyads, nodes, _ = two_sided_tables(shape)
+    if shape[0] == shape[1]:
+        return gj.Network.from_dyads(dyads, nodes=nodes[0], directed=True)
+    return gj.Network.from_dyads(dyads, nodes=nodes, bipartite=True)
+
+
 def fit_counts(network=None, formula=FORMULA, **options):
     options = {"family": "poisson", "max_rank": 3, "seed": 0, "progress": False} | options
     return gj.fit(formula, counts() if network is None else network, **options)
@@ -50,7 +83,7 @@ def short_fit(*arguments, **options):
         return fit_counts(*arguments, **SHORT | options)
 
 
-def made_up(parameters, random):
+def made_up(parameters, random, two_sided=False):
     """Draws around these (chain, draw) parameters, with nothing wrong in their statistics."""
     shape = parameters.beta.shape[:2]
     statistics = {
@@ -58,7 +91,7 @@ def made_up(parameters, random):
         "diverging": np.zeros(shape, bool),
         "rounding_error": np.zeros(shape),
     }
-    return Draws(parameters, random.normal(size=shape), statistics)
+    return Draws(parameters, random.normal(size=shape), statistics, two_sided)
 
 
 def fit_at(network, beta, values=None, *, formula="y ~ 1", trials=None, draws=500, **model):
@@ -68,10 +101,11 @@ def fit_at(network, beta, values=None, *, formula="y ~ 1", trials=None, draws=50
     parameters = Parameters(
         beta=np.asarray(beta) + 1e-9 * random.normal(size=(*shape, len(beta))),
         eigenvalues=np.zeros((*shape, model.slots)),
-        vectors=np.zeros((*shape, model.slots, network.n_nodes)),
+        vectors=np.zeros((*shape, model.slots, network.layout.n_roles)),
         family={k: np.full((*shape, *np.shape(v)), v) for k, v in (values or {}).items()},
     )
-    return gj.Fit(design, model, Plan(), made_up(parameters, random), Run.fresh(4, draws, False))
+    made = made_up(parameters, random, network.layout.two_sided)
+    return gj.Fit(design, model, Plan(), made, Run.fresh(4, draws, False))
 
 
 def symmetric(matrix):

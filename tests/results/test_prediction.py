@@ -6,6 +6,7 @@ from scipy import stats
 
 import glnem_jax as gj
 from glnem_jax.data import Pairs
+from glnem_jax.data.layout import Layout
 from glnem_jax.model.specification import Parameters
 from glnem_jax.results import predictor
 
@@ -28,7 +29,8 @@ def test_chunks_match_the_definition_and_are_bounded(monkeypatch, shuffle):
     if shuffle:
         order = normal(size=len(i)).argsort()
         i, j = j[order], i[order]
-    pairs = Pairs(i, j, normal(size=len(i)), normal(size=(len(i), 2)), normal(size=len(i)))
+    arrays = normal(size=len(i)), normal(size=(len(i), 2)), normal(size=len(i))
+    pairs = Pairs(i, j, *arrays, layout=Layout("undirected", (n, n), True))
     p = Parameters(*(normal(size=(7, *s)) for s in ([2], [3], [3, n])), {}, normal(size=(7, n)))
     parts = list(predictor.chunks(gj.families.Poisson(), p, pairs))
     expected = np.einsum("dk,dkr,dkr->dr", p.eigenvalues, p.vectors[..., i], p.vectors[..., j])

@@ -18,6 +18,7 @@ from pandas.api.types import is_numeric_dtype
 from .columns import not_a_number, unseen_level
 from .formula import ParsedFormula
 from .labels import as_text, name_pair
+from .layout import Layout
 from .transforms import FUNCTIONS, node_terms
 from .variables import Variables
 
@@ -26,6 +27,7 @@ from .variables import Variables
 class Rows:
     """Pairs with the dyad columns (one value a pair) and node columns (one a node) they need."""
 
+    layout: Layout
     labels: pd.Index
     source: np.ndarray
     target: np.ndarray
@@ -51,8 +53,12 @@ class Rows:
             gaps[variables.trials] = ~np.isfinite(self.dyad[variables.trials].to_numpy())
         for name in variables.node:
             missing = self.node[name].isna().to_numpy()
-            gaps[name] = missing[self.source] | missing[self.target]
+            gaps[name] = missing[self.nodes_read(name, variables)].any(0)
         return gaps
+
+    def nodes_read(self, name: str, variables: Variables) -> np.ndarray:
+        """The nodes at which the formula reads a node column, with shape (end, row)."""
+        return np.array([getattr(self, end) for end in variables.ends[name]])
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from .listing import Listing
 from .messages import counted
 from .network import Network
 from .new_rows import read_new_rows
+from .nodes import NodesLike
 from .pairs import Pairs
 from .tables import TableLike
 from .variables import Variables, find_variables
@@ -78,7 +79,7 @@ class Design:
 
     @property
     def has_node_term(self) -> bool:
-        """Whether the formula calls ``nodesum``, ``absdiff``, ``match`` or ``product``."""
+        """Whether the formula calls ``nodesum``, ``sender`` or another node term."""
         return not self._coding.parsed.functions.isdisjoint(NODE_TERMS)
 
     @property
@@ -96,13 +97,13 @@ class Design:
         If it equals the number of terms, the coefficients are identified alongside a centred
         latent structure. The condition is sufficient, not necessary.
         """
-        return rank.node_averaged_rank(self.pairs, self.network.n_nodes, self.has_intercept)
+        return rank.node_averaged_rank(self.pairs, self.has_intercept)
 
     def new_pairs(
         self,
         table: TableLike,
         *,
-        nodes: TableLike | None = None,
+        nodes: NodesLike = None,
         source: str = "source",
         target: str = "target",
     ) -> Pairs:
@@ -114,7 +115,8 @@ class Design:
             Pairs of the network's nodes, with the dyad columns that the formula uses. The outcome
             is optional. A row with no outcome and a missing covariate has NaN covariates.
         nodes : path or data frame, optional
-            Changed node covariates, for any of the nodes and any of the columns.
+            Changed node covariates, for any of the nodes and any of the columns. A bipartite
+            network also takes a table for each side, as its constructor does.
         source, target : str
             The columns of `table` that hold the labels.
         """
@@ -134,7 +136,7 @@ class Design:
             gaps = _merged(gaps, evaluation.gaps)
             parts.append((complete, evaluation))
         if coding.missing == "error":
-            _refuse_gaps(gaps, ~np.isnan(outcome), rows)
+            _refuse_gaps(gaps, ~np.isnan(outcome), rows, variables)
         return _assemble(rows, outcome, parts, gaps, len(self.terms), variables.trials)
 
 
@@ -229,7 +231,8 @@ def _all_rows(listing: Listing, variables: Variables) -> Rows:
         fill = _zero_level(listing.values[name], listing) if zeros else -1
         codes = take_or(column.cat.codes.to_numpy(), listed, fill)
         dyad[name] = pd.Series(pd.Categorical.from_codes(codes, dtype=column.dtype))
-    return Rows(listing.nodes.index, source, target, dyad, listing.node_columns(variables.node))
+    node = listing.node_columns(variables.node)
+    return Rows(listing.layout, listing.nodes.index, source, target, dyad, node)
 
 
 def _zero_level(column: pd.Series, listing: Listing) -> int:
@@ -254,13 +257,14 @@ def _learn_coding(
         fitted = evaluate_terms(parsed, variables, rows, used)
         gaps = _merged(gaps, fitted.gaps)
         if missing == "error" and (observed & ~_any(gaps, len(observed))).any():
-            _refuse_gaps(gaps, observed, rows)
+            _refuse_gaps(gaps, observed, rows, variables)
         if not fitted.gaps:
             require_rowwise(parsed, variables, rows, used, fitted)
             return used, fitted, gaps
     raise ValueError(
-        f"No observed pair has all its covariates: {_describe_gaps(gaps, observed, rows)}. Correct "
-        "or remove those terms. (scale() and poly() of a constant column are not finite.)"
+        "No observed pair has all its covariates: "
+        f"{_describe_gaps(gaps, observed, rows, variables)}. Correct or remove those terms. "
+        "(scale() and poly() of a constant column are not finite.)"
     )
 
 
@@ -272,27 +276,31 @@ def _merged(first: dict[str, np.ndarray], second: dict[str, np.ndarray]) -> dict
     return first | {name: gap | first.get(name, False) for name, gap in second.items()}
 
 
-def _describe_gaps(gaps: dict[str, np.ndarray], observed: np.ndarray, rows: Rows) -> str:
+def _describe_gaps(
+    gaps: dict[str, np.ndarray], observed: np.ndarray, rows: Rows, variables: Variables
+) -> str:
     parts = []
     for name, gap in gaps.items():
         if (gap := gap & observed).any():
             row = int(gap.argmax())
             example = rows.name(row)
             if name in rows.node:
-                source, target = rows.source[row], rows.target[row]
-                node = source if pd.isna(rows.node[name].iloc[source]) else target
+                ends = rows.nodes_read(name, variables)[:, row]
+                node = ends[rows.node[name].iloc[ends].isna().argmax()]
                 example = f"those of the node {rows.labels[node]!r}"
             parts.append(f"{name!r} on {counted(int(gap.sum()), 'pair')}, such as {example}")
     return "; ".join(parts)
 
 
-def _refuse_gaps(gaps: dict[str, np.ndarray], observed: np.ndarray, rows: Rows) -> None:
+def _refuse_gaps(
+    gaps: dict[str, np.ndarray], observed: np.ndarray, rows: Rows, variables: Variables
+) -> None:
     if count := int((_any(gaps, len(observed)) & observed).sum()):
         raise ValueError(
             f"A covariate is missing or infinite on {count:,} of "
             f"{counted(int(observed.sum()), 'observed pair')}: "
-            f"{_describe_gaps(gaps, observed, rows)}. Fill in the values (the logarithm of 0 is "
-            "infinite), or pass missing='drop' to leave those pairs out."
+            f"{_describe_gaps(gaps, observed, rows, variables)}. Fill in the values (the logarithm "
+            "of 0 is infinite), or pass missing='drop' to leave those pairs out."
         )
 
 
@@ -322,4 +330,5 @@ def _assemble(
         covariates=covariates,
         offset=offset,
         trials=None if trials is None else rows.dyad[trials].to_numpy(copy=True),
+        layout=rows.layout,
     )

@@ -11,8 +11,14 @@ from formulaic.parser.algos.tokenize import tokenize
 from formulaic.parser.types import Factor, Term, Token
 from formulaic.utils.code import sanitize_variable_names
 
-NODE_TERMS = ("nodesum", "absdiff", "match", "product")
-_DIRECTED_TERMS = ("sender", "receiver")
+from .layout import SIDES
+
+NODE_TERMS = {
+    **dict.fromkeys(("nodesum", "absdiff", "match", "product"), ("source", "target")),
+    "sender": ("source",),
+    "receiver": ("target",),
+}
+"""The ends of a pair that each node term reads."""
 
 _NUMPY_FUNCTIONS = (
     *("log", "log1p", "log2", "log10", "exp", "expm1", "sqrt", "square", "power", "abs"),
@@ -39,10 +45,15 @@ class Use:
 
     name: str
     factor: str
-    on_nodes: bool
-    """Whether it is inside a node term."""
+    ends: tuple[str, ...]
+    """The ends of a pair that it is read at, if it is inside a node term."""
     as_category: bool
     """Whether it is given straight to ``C`` or ``match``."""
+
+    @property
+    def on_nodes(self) -> bool:
+        """Whether it is inside a node term."""
+        return bool(self.ends)
 
 
 @dataclass(frozen=True)
@@ -83,10 +94,6 @@ def parse_formula(formula: str, columns: Sequence[str] = ()) -> ParsedFormula:
         )
     outcome = left[0].factors[0]
     functions = frozenset(name for tree in trees.values() for name in _calls(tree))
-    for name in functions.intersection(_DIRECTED_TERMS):
-        raise NotImplementedError(
-            f"{name}() needs a directed network, which is not supported yet. Use nodesum()."
-        )
 
     def is_offset(term: Term) -> bool:
         first = trees[term.factors[0].expr]
@@ -159,15 +166,18 @@ def _uses(tree: ast.AST, factor: str) -> Iterator[Use]:
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
     }
 
-    def visit(node: ast.AST, on_nodes: bool, caller: str | None) -> Iterator[Use]:
+    def visit(node: ast.AST, ends: tuple[str, ...], caller: str | None) -> Iterator[Use]:
         if isinstance(node, ast.Name) and node.id not in bound:
-            yield Use(node.id, factor, on_nodes, caller in ("C", "match"))
+            yield Use(node.id, factor, ends, caller in ("C", "match"))
         called = _called(node)
+        ends = NODE_TERMS.get(called or "", ends)
+        if called in SIDES:  # They pass values on as they are, so C(sender(x)) reads categories.
+            called = caller
         for child in ast.iter_child_nodes(node):
             if not (isinstance(child, ast.Name) and child is getattr(node, "func", None)):
-                yield from visit(child, on_nodes or called in NODE_TERMS, called)
+                yield from visit(child, ends, called)
 
-    return visit(tree, False, None)
+    return visit(tree, (), None)
 
 
 def _is_plain(node: ast.AST) -> bool:

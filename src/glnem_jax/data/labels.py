@@ -3,11 +3,12 @@
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
+from .layout import Layout
 from .messages import quoted, suggestion
 from .tables import Table
 
@@ -61,13 +62,14 @@ def read_labels(table: Table, column: str) -> pd.Categorical:
     return labels
 
 
-def distinct_labels(values: Iterable[object], where: str) -> pd.Index:
+def distinct_labels(values: Iterable[object], where: str, advice: str = "") -> pd.Index:
     """Labels that each name one node, in the order given."""
     labels = pd.Index([as_text(value) for value in values], name="node")
     repeated = labels[labels.map(match_key).duplicated()]
     if len(repeated):
         raise ValueError(
             f"Duplicate node labels in {where}: {quoted(repeated.unique())}. List each node once."
+            + (advice and f" {advice}")
         )
     return labels
 
@@ -119,6 +121,25 @@ def locate(
             f"{advice or 'Spell each label the same way in both.'}"
         )
     return np.append(positions, [-1]).astype(np.int32)[cells.codes]
+
+
+def locate_ends(
+    ends: Sequence[pd.Categorical],
+    labels: pd.Index,
+    layout: Layout,
+    where: str,
+    known: str,
+    advice: str = "",
+) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes that a column of sources and a column of targets name, each on its own side."""
+    found = []
+    for cells, group, end in zip(ends, layout.groups * 2, ("source", "target"), strict=False):
+        among, hint = known, advice
+        if layout.kind == "bipartite":
+            among = f"the {end} side of {known}"
+            hint = f"The two ends of a bipartite pair cannot be swapped. {advice}".strip()
+        found.append(locate(cells, labels[group], where, among, hint) + group.start)
+    return found[0], found[1]
 
 
 def align(given: pd.Index, labels: pd.Index, where: str, known: str) -> np.ndarray:

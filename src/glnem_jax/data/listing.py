@@ -9,6 +9,7 @@ from pandas.api.types import is_numeric_dtype
 
 from .columns import for_formula, read_columns
 from .labels import name_pair
+from .layout import Layout
 from .messages import LOOKS_DIRECTED, counted
 from .tables import Table
 
@@ -19,32 +20,30 @@ Unlisted = Literal["zero", "unobserved"]
 class Listing:
     """Nodes and listed pairs, in space proportional to the input.
 
-    A pair ``i <= j`` is identified by its key, ``i * n_nodes + j``.
-
     Attributes
     ----------
+    layout
+        Which nodes make pairs. It gives each pair a key.
     nodes
-        Node covariates, indexed by label.
+        Node covariates, indexed by label. The two sides of a bipartite network may share labels.
     keys, values
         The listed pairs in increasing order, and their columns.
     unlisted
         What the outcome of any other pair is.
     impossible
         The keys of pairs that cannot exist, in increasing order.
-    self_pairs
-        Whether a node can be paired with itself.
     confirmed
         Whether the user has confirmed that unlisted pairs are unobserved.
     n_self_left_out, n_repeats
         Self pairs that were left out, and rows that repeated another.
     """
 
+    layout: Layout
     nodes: pd.DataFrame
     keys: np.ndarray
     values: pd.DataFrame
     unlisted: Unlisted
     impossible: np.ndarray
-    self_pairs: bool
     confirmed: bool
     n_self_left_out: int
     n_repeats: int
@@ -52,18 +51,12 @@ class Listing:
     @property
     def n_pairs(self) -> int:
         """The number of pairs that can exist."""
-        n = len(self.nodes)
-        return n * (n + 1 if self.self_pairs else n - 1) // 2 - len(self.impossible)
+        return self.layout.n_pairs - len(self.impossible)
 
     @property
     def n_unlisted(self) -> int:
         """The number of pairs that can exist and are not listed."""
         return self.n_pairs - len(self.keys)
-
-    def ends(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The two nodes of each pair."""
-        source, target = np.divmod(keys, len(self.nodes))
-        return source.astype(np.int32), target.astype(np.int32)
 
     def name_node(self, row: int) -> str:
         """A node, as messages show it."""
@@ -71,18 +64,17 @@ class Listing:
 
     def name_listed(self, row: int) -> str:
         """A listed pair, as messages show it."""
-        ends = divmod(int(self.keys[row]), len(self.nodes))
+        ends = map(int, self.layout.ends(self.keys[row]))
         return f"the pair {name_pair(self.nodes.index, *ends)}"
 
     def all_pairs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Source, target and row of `values` (-1 if unlisted) of every pair that can exist."""
-        n = len(self.nodes)
-        possible = ~np.tri(n, k=-1 if self.self_pairs else 0, dtype=bool).ravel()
+        possible = self.layout.is_pair().ravel()
         possible[self.impossible] = False
         keys = np.flatnonzero(possible)
         rows = np.full(len(keys), -1)
         rows[np.searchsorted(keys, self.keys)] = np.arange(len(self.keys))
-        return *self.ends(keys), rows
+        return *self.layout.ends(keys), rows
 
     def node_columns(self, names: tuple[str, ...]) -> dict[str, pd.Series]:
         """Copies of some node columns, as a formula sees them."""
@@ -105,17 +97,13 @@ class Listing:
         )
 
 
-def pair_keys(source: np.ndarray, target: np.ndarray, n_nodes: int) -> np.ndarray:
-    """One number for each pair, the same in either orientation."""
-    return np.minimum(source, target).astype(np.int64) * n_nodes + np.maximum(source, target)
-
-
 def agree(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Whether numbers are equal but for rounding, or both missing."""
     return np.isclose(first, second, rtol=1e-13, atol=0, equal_nan=True)
 
 
 def make_listing(
+    layout: Layout,
     nodes: pd.DataFrame,
     source: np.ndarray,
     target: np.ndarray,
@@ -123,15 +111,11 @@ def make_listing(
     *,
     unlisted: Unlisted,
     impossible: np.ndarray,
-    self_pairs: bool,
     confirmed: bool = False,
 ) -> Listing:
     """Sort the rows, merge those that repeat a pair, and set aside self and impossible pairs."""
-    n = len(nodes)
-    if n < 2:
-        raise ValueError(f"A network needs at least 2 nodes, but this one has {n}.")
-    keys = pair_keys(source, target, n)
-    wanted = (source != target) | self_pairs
+    keys = layout.keys(source, target)
+    wanted = (source != target) | layout.self_pairs
     rows = np.flatnonzero(wanted & ~np.isin(keys, impossible))
     rows = rows[np.argsort(keys[rows], kind="stable")]
     n_self_left_out = len(np.unique(keys[~wanted]))
@@ -153,23 +137,30 @@ def make_listing(
                 f"{name_pair(nodes.index, source[a], target[a])} but {column.iloc[b]} for "
                 f"{name_pair(nodes.index, source[b], target[b])}, and a pair can have one value "
                 f"only ({counted(len(np.unique(keys[first[differs]])), 'pair')} affected). "
-                + (
-                    "Keep one row for each pair, or combine its rows. (For the two directions of "
-                    "a pair there is directed=True, which is not supported yet.)"
-                    if source[a] == source[b]
-                    else f"{LOOKS_DIRECTED} To symmetrise them, combine the two directions of "
-                    "each pair into one row, by their sum, mean or maximum."
-                )
+                + _repeat_advice(layout, reversed_pair=source[a] != source[b])
             )
     rows = np.delete(np.arange(len(keys)), second)
+    is_pair = np.not_equal(*layout.ends(impossible)) | layout.self_pairs
     return Listing(
+        layout=layout,
         nodes=nodes,
         keys=keys[rows],
         values=values.iloc[rows].reset_index(drop=True),
         unlisted=unlisted,
-        impossible=np.unique(impossible[(impossible // n != impossible % n) | self_pairs]),
-        self_pairs=bool(self_pairs),
+        impossible=np.unique(impossible[is_pair]),
         confirmed=bool(confirmed),
         n_self_left_out=n_self_left_out,
         n_repeats=len(second),
     )
+
+
+def _repeat_advice(layout: Layout, reversed_pair: bool) -> str:
+    if reversed_pair:
+        return (
+            f"{LOOKS_DIRECTED} To symmetrise it, combine the two directions of each pair into one "
+            "row, by their sum, mean or maximum."
+        )
+    advice = "Keep one row for each pair, or combine its rows."
+    if layout.two_sided:
+        return advice
+    return f"{advice} If they are its two directions, swap the ends of one and pass directed=True."

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-LOOKS_DIRECTED = "The data look directed (directed=True, which is not supported yet)."
+LOOKS_DIRECTED = "If the network is directed, pass directed=True."
 
 
 def quoted(values: Iterable[object], limit: int = 8) -> str:

@@ -9,14 +9,16 @@ import numpy as np
 import pandas as pd
 
 from . import matrices, sources, storage
+from .layout import SIDES, Layout, choose_kind
 from .listing import Listing
-from .messages import counted, quoted
+from .messages import quoted
+from .nodes import NodesLike
 from .tables import TableLike
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Network:
-    """An undirected network with its dyad and node covariates. It cannot be changed.
+    """An undirected, directed or bipartite network with its covariates. It cannot be changed.
 
     Build one with `from_dyads`, `from_edges`, `from_adjacency` or `from_networkx`.
 
@@ -45,7 +47,7 @@ class Network:
         *,
         source: str = "source",
         target: str = "target",
-        nodes: TableLike | None = None,
+        nodes: NodesLike = None,
         impossible: Any = None,
         self_pairs: bool = False,
         confirm_unobserved: bool = False,
@@ -59,13 +61,15 @@ class Network:
         Parameters
         ----------
         table : path or data frame
-            One row for each pair, in either orientation, with the outcome and dyad covariates.
+            One row for each pair, with the outcome and dyad covariates.
             CSV and Parquet files, and pandas, Polars and Arrow tables are read.
         source, target : str
             The columns that hold the two node labels.
         nodes : path or data frame, optional
             One row for each node, with its label in the first column (or a named or text index)
-            and its covariates. It sets the order of the nodes, and may add nodes.
+            and its covariates. It sets the order of the nodes, and may add nodes. A bipartite
+            network also takes ``(sources, targets)``: a table, or None, for each side. It needs
+            that if the sides share a label, or if a node is in no listed pair.
         impossible : path, data frame or list of (label, label), optional
             Pairs that cannot exist. They are neither fitted nor predicted.
         self_pairs : bool
@@ -74,12 +78,17 @@ class Network:
         confirm_unobserved : bool
             A table with unlisted pairs and no zeros is probably an edge list, and is refused.
             Pass True if its unlisted pairs really are unobserved.
-        directed, bipartite, layer, time
+        directed : bool
+            Whether (a, b) and (b, a) are two pairs. If not, either orientation names the pair.
+        bipartite : bool
+            Whether sources and targets are two sets of nodes, which may share labels.
+        layer, time
             Not supported yet.
         """
-        _refuse_unsupported(directed=directed, bipartite=bipartite, layer=layer, time=time)
+        _refuse_unsupported(layer=layer, time=time)
         listing = sources.from_table(
             table,
+            kind=choose_kind(directed, bipartite, self_pairs),
             source=source,
             target=target,
             nodes=nodes,
@@ -98,7 +107,7 @@ class Network:
         *,
         source: str = "source",
         target: str = "target",
-        nodes: TableLike | None = None,
+        nodes: NodesLike = None,
         impossible: Any = None,
         self_pairs: bool = False,
         directed: bool = False,
@@ -114,10 +123,11 @@ class Network:
 
         The parameters are those of `from_dyads`.
         """
-        _refuse_unsupported(directed=directed, bipartite=bipartite, layer=layer, time=time)
+        _refuse_unsupported(layer=layer, time=time)
         return cls(
             sources.from_table(
                 table,
+                kind=choose_kind(directed, bipartite, self_pairs),
                 source=source,
                 target=target,
                 nodes=nodes,
@@ -133,30 +143,32 @@ class Network:
         matrix: Any,
         covariates: Mapping[str, Any] | None = None,
         *,
-        labels: Iterable[object] | None = None,
-        nodes: TableLike | None = None,
+        labels: Iterable[Any] | None = None,
+        nodes: NodesLike = None,
         impossible: Any = None,
         self_pairs: bool = False,
         directed: bool = False,
         bipartite: bool = False,
     ) -> Self:
-        """Read a symmetric matrix, whose entries become the outcome ``y``.
+        """Read a matrix, whose entries become the outcome ``y``.
 
         Parameters
         ----------
-        matrix : array, SciPy sparse matrix or data frame, shape (node, node)
-            NaN marks an unobserved pair.
+        matrix : array, SciPy sparse matrix or data frame, shape (source, target)
+            NaN marks an unobserved pair. It is square unless `bipartite`, and symmetric unless
+            `directed` or `bipartite`.
         covariates : dict of matrices, optional
             Dyad covariates by name. Data frames are aligned by label, and arrays by position.
         labels : sequence, optional
-            The nodes in order. The default is a data frame's index, or else 0, 1, 2, ...
+            The nodes in order, or ``(rows, columns)`` if `bipartite`. The default is a data
+            frame's own labels, or else 0, 1, 2, ...
         nodes, impossible, self_pairs, directed, bipartite
             As in `from_dyads`, except that `nodes` is put in the matrix's order.
         """
-        _refuse_unsupported(directed=directed, bipartite=bipartite)
         return cls(
             matrices.from_matrices(
                 matrix,
+                kind=choose_kind(directed, bipartite, self_pairs),
                 covariates=covariates or {},
                 labels=labels,
                 nodes=nodes,
@@ -166,13 +178,38 @@ class Network:
         )
 
     @classmethod
-    def from_networkx(cls, graph: Any, *, impossible: Any = None, self_pairs: bool = False) -> Self:
-        """Read an undirected NetworkX graph as an edge list (see `from_edges`).
+    def from_networkx(
+        cls,
+        graph: Any,
+        *,
+        impossible: Any = None,
+        self_pairs: bool = False,
+        directed: bool | None = None,
+        bipartite: bool = False,
+    ) -> Self:
+        """Read a NetworkX graph as an edge list (see `from_edges`).
 
         Node attributes become node covariates, and edge attributes become columns.
-        `impossible` and `self_pairs` are as in `from_dyads`.
+
+        Parameters
+        ----------
+        directed : bool, optional
+            The default is the graph's own kind. A value that contradicts it is an error.
+        bipartite : bool
+            Whether to take the node attribute ``bipartite`` as the side: 0 for the sources and 1
+            for the targets.
+        impossible, self_pairs
+            As in `from_dyads`.
         """
-        return cls(sources.from_graph(graph, impossible=impossible, self_pairs=self_pairs))
+        return cls(
+            sources.from_graph(
+                graph,
+                directed=directed,
+                bipartite=bipartite,
+                impossible=impossible,
+                self_pairs=self_pairs,
+            )
+        )
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
@@ -185,8 +222,42 @@ class Network:
 
     @property
     def labels(self) -> pd.Index:
-        """The node labels, as text."""
+        """The node labels, as text. A bipartite network has its rows' and then its columns'."""
         return self._listing.nodes.index.copy()
+
+    @property
+    def row_labels(self) -> pd.Index:
+        """The labels of the nodes that can be a source: the rows of any matrix of the pairs."""
+        return self.labels[self.layout.groups[0]]
+
+    @property
+    def column_labels(self) -> pd.Index:
+        """The labels of the nodes that can be a target: the columns of any matrix of the pairs."""
+        return self.labels[self.layout.groups[-1]]
+
+    @property
+    def roles(self) -> pd.Index:
+        """What has a position and an effect: each node, or each (side, node) if there are two."""
+        layout = self.layout
+        if not layout.two_sided:
+            return self.labels
+        codes, labels = pd.factorize(self.labels[layout.role_nodes])
+        return pd.MultiIndex([SIDES, labels], [layout.role_sides, codes], names=["side", "node"])
+
+    @property
+    def layout(self) -> Layout:
+        """The `kind` of network and the `shape` of its matrix."""
+        return self._listing.layout
+
+    @property
+    def directed(self) -> bool:
+        """Whether each two nodes make two pairs, one in each direction."""
+        return self.layout.kind == "directed"
+
+    @property
+    def bipartite(self) -> bool:
+        """Whether the sources and the targets are two sets of nodes."""
+        return self.layout.kind == "bipartite"
 
     @property
     def n_nodes(self) -> int:
@@ -201,12 +272,13 @@ class Network:
     @property
     def self_pairs(self) -> bool:
         """Whether each node's pair with itself is modelled."""
-        return self._listing.self_pairs
+        return self.layout.self_pairs
 
     @property
     def nodes(self) -> pd.DataFrame:
-        """A copy of the node covariates, indexed by label."""
-        return self._listing.nodes.copy()
+        """A copy of the node covariates, indexed by label, or by (side, node) if bipartite."""
+        nodes = self._listing.nodes.copy()
+        return nodes.set_axis(self.roles) if self.bipartite else nodes
 
     @property
     def dyads(self) -> pd.DataFrame:
@@ -214,7 +286,7 @@ class Network:
         return self._first_dyads(None)
 
     def _first_dyads(self, count: int | None) -> pd.DataFrame:
-        source, target = self._listing.ends(self._listing.keys[:count])
+        source, target = self.layout.ends(self._listing.keys[:count])
         ends = pd.DataFrame({"source": self.labels[source], "target": self.labels[target]})
         return pd.concat([ends, self._listing.values.iloc[:count].copy()], axis=1)
 
@@ -229,8 +301,9 @@ class Network:
         ):
             if count:
                 pairs.append(f"{count:,} {what}")
+        labels = " by ".join(quoted(self.labels[group], 4) for group in self.layout.groups)
         return (
-            f"Undirected network of {counted(self.n_nodes, 'node')}: {quoted(self.labels, 4)}\n"
+            f"{self.layout.kind.capitalize()} network of {self.layout}: {labels}\n"
             f"  pairs: {', '.join(pairs)}\n"
             f"  dyad columns: {quoted(listing.values.columns, 12)}\n"
             f"  node columns: {quoted(listing.nodes.columns, 12)}"
@@ -243,8 +316,6 @@ class Network:
 
 def _refuse_unsupported(**options: object) -> None:
     remedies = {
-        "directed": "Combine the two directions of each pair, by their sum, mean or maximum.",
-        "bipartite": "Only networks with one kind of node can be fitted.",
         "layer": "Select the rows of one layer.",
         "time": "Select the rows of one time.",
     }

@@ -5,34 +5,33 @@ import pandas as pd
 
 from .coding import Rows
 from .columns import read_like
-from .labels import locate, name_pair, read_labels
-from .listing import Listing, pair_keys
+from .labels import locate, locate_ends, name_pair, read_labels
+from .listing import Listing
 from .messages import quoted, suggestion
-from .sources import end_columns, read_nodes
+from .nodes import NodesLike, read_nodes
+from .sources import end_columns
 from .tables import TableLike, read_table
 from .variables import Variables
 
 
 def read_new_rows(
     pairs: TableLike,
-    nodes: TableLike | None,
+    nodes: NodesLike,
     source: str,
     target: str,
     listing: Listing,
     variables: Variables,
 ) -> Rows:
     """The table's pairs in its own order, with their columns typed as the network's are."""
-    labels = listing.nodes.index
+    labels, layout = listing.nodes.index, listing.layout
     table = read_table(pairs, "the new pairs")
     advice = "Only nodes of the fitted network can be predicted."
-    first, second = (
-        locate(read_labels(table, column), labels, table.name, "the network", advice)
-        for column in end_columns(table, source, target)
-    )
-    excluded = np.isin(pair_keys(first, second, len(labels)), listing.impossible)
+    ends = [read_labels(table, column) for column in end_columns(table, source, target)]
+    first, second = locate_ends(ends, labels, layout, table.name, "the network", advice)
+    excluded = np.isin(layout.keys(first, second), listing.impossible)
     for rows, what in (
         (excluded, "was marked impossible"),
-        ((first == second) & (not listing.self_pairs), "is a self pair, and those were left out"),
+        ((first == second) & (not layout.self_pairs), "is a self pair, and those were left out"),
     ):
         if rows.any():
             row = int(rows.argmax())
@@ -51,24 +50,23 @@ def read_new_rows(
             )
     needed += [name for name in variables.outcome if name in columns]
     dyad = read_like(table, {name: listing.values[name] for name in needed}, table.place)
-    return Rows(labels, first, second, dyad, _node_columns(nodes, listing, variables))
+    return Rows(layout, labels, first, second, dyad, _node_columns(nodes, listing, variables))
 
 
-def _node_columns(
-    nodes: TableLike | None, listing: Listing, variables: Variables
-) -> dict[str, pd.Series]:
-    columns = listing.node_columns(variables.node)
-    if nodes is None:
-        return columns
-    table, labels = read_nodes(nodes)
-    positions = locate(labels, listing.nodes.index, table.name, "the network")
-    given = table.frame.columns[1:]
-    if unknown := [name for name in given if name not in listing.nodes]:
-        raise ValueError(
-            f"Unknown node columns in {table.name}: {quoted(unknown)}. The network's node columns "
-            f"are {quoted(listing.nodes.columns, 30)}."
-        )
-    originals = {name: listing.nodes[name] for name in given if name in columns}
-    for name, values in read_like(table, originals, table.place).items():
-        columns[name].iloc[positions] = values.to_numpy()
+def _node_columns(nodes: NodesLike, listing: Listing, variables: Variables) -> dict[str, pd.Series]:
+    columns, groups = listing.node_columns(variables.node), listing.layout.groups
+    known = [listing.nodes.index[group] for group in groups]
+    for group, labels, part in zip(groups, known, read_nodes(nodes, known), strict=True):
+        if part is None or part.labels.empty:
+            continue
+        table, given = part.table, part.table.frame.columns
+        positions = locate(part.labels, labels, table.name, "the network") + group.start
+        if unknown := [name for name in given if name not in listing.nodes]:
+            raise ValueError(
+                f"Unknown node columns in {table.name}: {quoted(unknown)}. The network's node "
+                f"columns are {quoted(listing.nodes.columns, 30)}."
+            )
+        originals = {name: listing.nodes[name] for name in given if name in columns}
+        for name, values in read_like(table, originals, table.place).items():
+            columns[name].iloc[positions] = values.to_numpy()
     return columns

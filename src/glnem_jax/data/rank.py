@@ -50,14 +50,17 @@ def refuse_constant(terms: Sequence[str]) -> None:
         )
 
 
-def node_averaged_rank(pairs: Pairs, n_nodes: int, has_intercept: bool) -> int:
-    """The rank of the (node, term) matrix of each node's mean covariates."""
-    known = ~np.isnan(pairs.offset)
-    source, target = pairs.source[known], pairs.target[known]
+def node_averaged_rank(pairs: Pairs, has_intercept: bool) -> int:
+    """The rank of the (node, term) matrix of each node's mean covariates.
+
+    With two sides, a node has one mean as a sender and another as a receiver.
+    """
+    known, size = ~np.isnan(pairs.offset), pairs.layout.n_roles
+    source, target = (role[known] for role in pairs.roles)
 
     def totals(values: np.ndarray) -> np.ndarray:
         once = np.where(source == target, 0, values)
-        return np.bincount(source, values, n_nodes) + np.bincount(target, once, n_nodes)
+        return np.bincount(source, values, size) + np.bincount(target, once, size)
 
     counts = totals(np.ones(len(source)))
     means = np.ones((np.count_nonzero(counts), pairs.covariates.shape[1]))

@@ -1,4 +1,4 @@
-"""From pair tables, node tables and graphs to a `Listing`."""
+"""From pair tables and graphs to a `Listing`."""
 
 import os
 import warnings
@@ -8,38 +8,13 @@ import numpy as np
 import pandas as pd
 
 from .columns import read_columns
-from .labels import collect_labels, distinct_labels, locate, read_labels, text_cells
-from .listing import Listing, Unlisted, make_listing, pair_keys
-from .messages import LOOKS_DIRECTED
+from .labels import collect_labels, distinct_labels, locate_ends, read_labels
+from .layout import Kind, Layout, choose_kind
+from .listing import Listing, Unlisted, make_listing
+from .nodes import NodesLike, read_nodes, stack
 from .tables import Table, TableLike, read_table
 
 _TOTALS = ("total", "totals", "grand total", "sum")
-
-
-def read_nodes(nodes: TableLike) -> tuple[Table, pd.Index]:
-    """A node table, and the labels in its first column."""
-    table = read_table(nodes, "the node table")
-    first, *others = table.frame.columns
-    labels = distinct_labels(
-        read_labels(table, first), f"the first column of {table.name}, which must hold the labels"
-    )
-    numbering = list(labels) in (
-        [str(start + row) for row in range(len(labels))] for start in (0, 1)
-    )
-    if first == "" and others and numbering:
-        second = text_cells(table.frame[others[0]])
-        if len(second.categories) == len(labels) and list(second) != list(labels):
-            raise ValueError(
-                f"The first column of {table.name} has no name and counts the rows. If it holds "
-                f"the node labels, name it. If column {others[0]!r} does, delete the first."
-            )
-    return table, labels
-
-
-def node_frame(nodes: TableLike) -> pd.DataFrame:
-    """A node table's covariates, indexed by label."""
-    table, labels = read_nodes(nodes)
-    return read_columns(table.without(table.frame.columns[:1])).set_axis(labels)
 
 
 def end_columns(table: Table, source: str, target: str) -> list[str]:
@@ -52,7 +27,11 @@ def end_columns(table: Table, source: str, target: str) -> list[str]:
 
 
 def impossible_keys(
-    impossible: Any, labels: pd.Index, source: str = "source", target: str = "target"
+    impossible: Any,
+    labels: pd.Index,
+    layout: Layout,
+    source: str = "source",
+    target: str = "target",
 ) -> np.ndarray:
     """The keys of the pairs in a table, or in a collection of ``(label, label)``."""
     if impossible is None:
@@ -63,19 +42,17 @@ def impossible_keys(
             raise TypeError("impossible= takes a table of pairs, or a list like [('a', 'b')].")
         impossible = pd.DataFrame([tuple(pair) for pair in pairs], columns=[source, target])
     table = read_table(impossible, "the impossible pairs")
-    first, second = (
-        locate(read_labels(table, column), labels, table.name, "the network")
-        for column in end_columns(table, source, target)
-    )
-    return pair_keys(first, second, len(labels))
+    ends = [read_labels(table, column) for column in end_columns(table, source, target)]
+    return layout.keys(*locate_ends(ends, labels, layout, table.name, "the network"))
 
 
 def from_table(
     pairs: TableLike,
     *,
+    kind: Kind,
     source: str,
     target: str,
-    nodes: TableLike | None,
+    nodes: NodesLike,
     unlisted: Unlisted,
     impossible: Any,
     self_pairs: bool,
@@ -85,36 +62,44 @@ def from_table(
     table = read_table(pairs, "the edge list" if unlisted == "zero" else "the dyad table")
     columns = end_columns(table, source, target)
     ends = [read_labels(table, column) for column in columns]
-    frame = pd.DataFrame(index=collect_labels(*ends)) if nodes is None else node_frame(nodes)
+    groups = [ends[:1], ends[1:]] if kind == "bipartite" else [ends]
+    given = read_nodes(nodes, [[x for end in group for x in end.categories] for group in groups])
+    frames = []
+    for group, part in zip(groups, given, strict=True):
+        frames.append(pd.DataFrame(index=collect_labels(*group)) if part is None else part.frame())
+    frame, layout = stack(frames), Layout.of(kind, frames, self_pairs)
     advice = "The node table needs a header row, then every node, labelled in its first column."
-    first, second = (locate(end, frame.index, table.name, "the node table", advice) for end in ends)
-    last = len(frame) - 1
-    if last > 0 and frame.index[last].casefold() in _TOTALS and last not in np.r_[first, second]:
-        warnings.warn(
-            f"The node table's last row, {frame.index[last]!r}, is read as a node with no listed "
-            "pairs. If it is a total, delete it; if it is a node, move it up.",
-            stacklevel=3,
-        )
+    first, second = locate_ends(ends, frame.index, layout, table.name, "the node table", advice)
+    for last in (nodes.stop - 1 for nodes in layout.groups):
+        if frame.index[last].casefold() in _TOTALS and last not in np.r_[first, second]:
+            warnings.warn(
+                f"The node table's last row, {frame.index[last]!r}, is read as a node with no "
+                "listed pairs. If it is a total, delete it; if it is a node, move it up.",
+                stacklevel=3,
+            )
     return make_listing(
+        layout,
         frame,
         first,
         second,
         table.without(columns),
         unlisted=unlisted,
-        impossible=impossible_keys(impossible, frame.index, source, target),
-        self_pairs=self_pairs,
+        impossible=impossible_keys(impossible, frame.index, layout, source, target),
         confirmed=confirmed,
     )
 
 
-def from_graph(graph: Any, *, impossible: Any, self_pairs: bool) -> Listing:
+def from_graph(
+    graph: Any, *, directed: bool | None, bipartite: bool, impossible: Any, self_pairs: bool
+) -> Listing:
     """Read a NetworkX graph with its node and edge attributes."""
     if not hasattr(graph, "is_directed"):
         raise TypeError(f"Expected a NetworkX graph, but got {type(graph).__name__}.")
-    if graph.is_directed():
-        one_way = next((edge for edge in graph.edges() if not graph.has_edge(*edge[::-1])), None)
-        example = f"The edge {one_way} has no reverse. " if one_way else ""
-        raise ValueError(f"{example}{LOOKS_DIRECTED} To symmetrise, pass graph.to_undirected().")
+    if directed is None:
+        directed = graph.is_directed() and not bipartite
+    kind = choose_kind(directed, bipartite, self_pairs)
+    if not bipartite:
+        _require_direction(graph, directed)
     edges = list(graph.edges(data=True))
     for u, v, _ in edges if graph.is_multigraph() else ():
         if graph.number_of_edges(u, v) > 1:
@@ -122,17 +107,51 @@ def from_graph(graph: Any, *, impossible: Any, self_pairs: bool) -> Listing:
                 f"The pair {(u, v)} has {graph.number_of_edges(u, v)} parallel edges. "
                 "Combine them into one edge, with their number or their sum as an attribute."
             )
-    labels = distinct_labels(graph, "the graph")
-    position = {node: index for index, node in enumerate(graph)}
+    groups = _two_groups(graph) if bipartite else [list(graph)]
+    layout = Layout.of(kind, groups, self_pairs)
+    labels = stack([pd.DataFrame(index=distinct_labels(g, "the graph")) for g in groups]).index
+    position = {node: k for k, node in enumerate(node for group in groups for node in group)}
+    ends = np.array([(position[u], position[v]) for u, v, _ in edges], dtype=int).reshape(-1, 2)
+    if bipartite:
+        ends = ends if graph.is_directed() else np.sort(ends)
+        if (astray := ((ends >= layout.first_column) != [False, True]).any(1)).any():
+            raise ValueError(
+                f"The edge {edges[astray.argmax()][:2]} does not lead from a node whose attribute "
+                "'bipartite' is 0 to one where it is 1. Correct it, or leave out bipartite=True."
+            )
     return make_listing(
-        read_columns(_attributes([data for _, data in graph.nodes(data=True)])).set_axis(labels),
-        np.array([position[u] for u, _, _ in edges], dtype=int),
-        np.array([position[v] for _, v, _ in edges], dtype=int),
+        layout,
+        read_columns(_attributes([graph.nodes[node] for node in position])).set_axis(labels),
+        ends[:, 0],
+        ends[:, 1],
         _attributes([data for _, _, data in edges]),
         unlisted="zero",
-        impossible=impossible_keys(impossible, labels),
-        self_pairs=self_pairs,
+        impossible=impossible_keys(impossible, labels, layout),
     )
+
+
+def _require_direction(graph: Any, directed: bool) -> None:
+    if directed and not graph.is_directed():
+        raise ValueError("The graph's edges have no direction. Leave out directed=True.")
+    if graph.is_directed() and not directed:
+        one_way = next((edge for edge in graph.edges() if not graph.has_edge(*edge[::-1])), None)
+        example = f", and the edge {one_way} has no reverse" if one_way else ""
+        raise ValueError(
+            f"The graph is directed{example}. Pass directed=True, or symmetrise it with "
+            "graph.to_undirected()."
+        )
+
+
+def _two_groups(graph: Any) -> list[list[Any]]:
+    """The nodes of each side, by NetworkX's convention."""
+    sides = dict(graph.nodes(data="bipartite"))
+    for node, side in sides.items():
+        if side not in (0, 1):
+            raise ValueError(
+                "Each node of a bipartite graph needs the attribute 'bipartite', 0 for a source "
+                f"and 1 for a target, but the node {node!r} has {side!r}."
+            )
+    return [[node for node in sides if sides[node] == side] for side in (0, 1)]
 
 
 def _attributes(records: list[dict[Any, Any]]) -> Table:

@@ -1,5 +1,6 @@
 """A `Listing` as plain arrays and one JSON string, so that loading it runs nothing."""
 
+import dataclasses
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -8,10 +9,11 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
+from .layout import Layout
 from .listing import Listing
 
 _VERSION = 1
-_SETTINGS = ("unlisted", "self_pairs", "confirmed", "n_self_left_out", "n_repeats")
+_SETTINGS = ("unlisted", "confirmed", "n_self_left_out", "n_repeats")
 
 
 def to_arrays(listing: Listing) -> dict[str, np.ndarray]:
@@ -19,6 +21,7 @@ def to_arrays(listing: Listing) -> dict[str, np.ndarray]:
     arrays = {"keys": listing.keys.copy(), "impossible": listing.impossible.copy()}
     header: dict[str, Any] = {
         "version": _VERSION,
+        "layout": dataclasses.asdict(listing.layout),
         "labels": listing.nodes.index.tolist(),
         "settings": {name: getattr(listing, name) for name in _SETTINGS},
     }
@@ -48,7 +51,9 @@ def from_arrays(arrays: Mapping[str, np.ndarray]) -> Listing:
 
     labels = pd.Index(header["labels"], name="node")
     keys = np.array(arrays["keys"], dtype=np.int64)
+    layout = header["layout"]
     return Listing(
+        layout=Layout(layout["kind"], tuple(layout["shape"]), layout["self_pairs"]),
         nodes=frame("node", len(labels)).set_axis(labels),
         keys=keys,
         values=frame("dyad", len(keys)),

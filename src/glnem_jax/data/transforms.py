@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from formulaic import transforms
+from formulaic.materializers import FactorValues
+from formulaic.parser.types import Factor
 from formulaic.utils.stateful_transforms import stateful_transform
+from pandas.api.types import is_numeric_dtype
 
 TRANSFORMS: dict[str, Any] = transforms.TRANSFORMS
 
@@ -36,7 +39,23 @@ def node_terms(source: np.ndarray, target: np.ndarray, n_nodes: int) -> dict[str
         first, second = codes[source], codes[target]
         return np.where((first < 0) | (second < 0), np.nan, first == second)
 
+    def at(nodes: np.ndarray) -> Callable:
+        def term(values: Any) -> Any:
+            column = pd.Series(getattr(one_each(values), "__wrapped__", values))
+            column = column.iloc[nodes].reset_index(drop=True)
+            if isinstance(column.dtype, pd.CategoricalDtype):
+                # A level that only the other side has would be a column of zeros.
+                column = column.cat.remove_unused_categories()
+            about = getattr(values, "__formulaic_metadata__", None)
+            if about is not None and about.kind is Factor.Kind.CATEGORICAL:  # Made by C().
+                return FactorValues(_whole(column), metadata=about)
+            return column.astype(float) if is_numeric_dtype(column) else column
+
+        return term
+
     return {
+        "sender": at(source),
+        "receiver": at(target),
         "nodesum": numeric(np.add),
         "absdiff": numeric(lambda first, second: np.abs(first - second)),
         "product": numeric(np.multiply),
@@ -61,10 +80,13 @@ def _learning_from_finite(transform: Callable) -> Callable:
 
 def _categorical(data: Any, *args: Any, **kwargs: Any) -> Any:
     """Formulaic's ``C``, with whole numbers named ``2`` and not ``2.0``."""
-    values = pd.Series(data)
+    return TRANSFORMS["C"](_whole(pd.Series(data)), *args, **kwargs)
+
+
+def _whole(values: pd.Series) -> pd.Series:
     if values.dtype == float and (values % 1 == 0).all() and (values.abs() < 2.0**63).all():
-        values = values.astype(np.int64)
-    return TRANSFORMS["C"](values, *args, **kwargs)
+        return values.astype(np.int64)
+    return values
 
 
 def _offset(values: Any) -> np.ndarray:

@@ -11,6 +11,7 @@ from pandas.api.types import is_object_dtype
 from .columns import MISSING_WORDS, refuse_spoiled_numbers
 from .formula import ParsedFormula, Use
 from .labels import lookalikes
+from .layout import SIDES
 from .listing import Listing
 from .messages import quoted, suggestion
 from .transforms import FUNCTIONS
@@ -25,18 +26,25 @@ class Variables:
     node: tuple[str, ...]
     trials: str | None
     context: Mapping[str, Any]
+    ends: Mapping[str, tuple[str, ...]]
+    """For each node column, the ends of a pair that it is read at."""
 
 
 def find_variables(
     parsed: ParsedFormula, listing: Listing, trials: str | None, context: Mapping[str, Any]
 ) -> Variables:
     """Resolve names to node columns inside node terms, and to dyad columns elsewhere."""
+    if not listing.layout.two_sided and (terms := parsed.functions.intersection(SIDES)):
+        raise ValueError(
+            f"{max(terms)}() needs a directed or bipartite network, and this one is undirected. "
+            "Use nodesum(), or build the network with directed=True or bipartite=True."
+        )
     outcome_uses = _column_uses(parsed.outcome_uses, listing, context)
     uses = _column_uses(parsed.uses, listing, context)
     if trials is not None:
         if not isinstance(trials, str):
             raise TypeError(f"trials= must be the name of a dyad column, not {trials!r}.")
-        _column_uses([Use(trials, "trials=", False, False)], listing, {})
+        _column_uses([Use(trials, "trials=", (), False)], listing, {})
     outcome = _names(outcome_uses, on_nodes=False)
     dyad, node = _names(uses, on_nodes=False), _names(uses, on_nodes=True)
 
@@ -58,6 +66,7 @@ def find_variables(
             "pair, with Network.from_dyads or Network.from_adjacency(covariates=...)."
         )
     for use in uses:
+        _check_sides(use, listing)
         _check_text(use, listing)
 
     columns = {*outcome, *dyad, *node}
@@ -68,7 +77,11 @@ def find_variables(
         for name in names - columns
         if name in context and context[name] is not FUNCTIONS.get(name)
     }
-    return Variables(outcome, dyad, node, trials, borrowed)
+    ends = {
+        name: tuple(sorted({end for use in uses if use.name == name for end in use.ends}))
+        for name in node
+    }
+    return Variables(outcome, dyad, node, trials, borrowed, ends)
 
 
 def _names(uses: list[Use], *, on_nodes: bool) -> tuple[str, ...]:
@@ -92,9 +105,10 @@ def _column_uses(uses: Collection[Use], listing: Listing, context: Mapping[str, 
 def _unknown_column(use: Use, listing: Listing) -> str:
     name, dyad, node = use.name, listing.values.columns, listing.nodes.columns
     if name in node:
+        sides = f"sender({name}), receiver({name}), " if listing.layout.two_sided else ""
         return (
             f"{name!r} is a node column, so it needs a node term to give a value for each pair: "
-            f"nodesum({name}), absdiff({name}), product({name}) or match({name})."
+            f"{sides}nodesum({name}), absdiff({name}), product({name}) or match({name})."
         )
     if name in dyad:
         return (
@@ -106,6 +120,20 @@ def _unknown_column(use: Use, listing: Listing) -> str:
         f"Unknown column {name!r}{where}.{suggestion(name, [*dyad, *node])} The dyad columns are "
         f"{quoted(dyad, 30)}; the node columns are {quoted(node, 30)}."
     )
+
+
+def _check_sides(use: Use, listing: Listing) -> None:
+    """Refuse a node term that reads a side of a bipartite network which lacks the column."""
+    if listing.layout.kind != "bipartite" or not use.on_nodes:
+        return
+    known = [listing.nodes[use.name].iloc[group].notna().any() for group in listing.layout.groups]
+    for side, end in enumerate(("source", "target")):
+        if end in use.ends and not known[side] and known[1 - side]:
+            raise ValueError(
+                f"{use.factor!r} reads {use.name!r} at the {end} of each pair, but only the nodes "
+                f"of the other side have it. Use {SIDES[1 - side]}({use.name}), or give the column "
+                "for both sides."
+            )
 
 
 def _check_text(use: Use, listing: Listing) -> None:

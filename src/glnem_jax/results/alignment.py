@@ -1,6 +1,7 @@
 """Giving the latent dimensions one order and one set of signs in every draw.
 
-The likelihood ignores both, so draws can be compared or averaged only after this.
+The likelihood ignores both, so draws can be compared or averaged only after this. With two
+sides, a dimension's vector is u beside v, so whatever is done to one is done to the other.
 """
 
 import dataclasses

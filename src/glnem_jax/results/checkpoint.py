@@ -30,7 +30,9 @@ class Checkpoint:
         settings = plan.chains, plan.warmup, plan.draws, plan.precision, sampler
         family = posterior.family
         names = family.name, family.link.name, posterior.slots, posterior.node_effects
-        digest = hashlib.sha256(repr((settings, names)).encode())
+        digest = hashlib.sha256(
+            repr((settings, names, type(posterior.structure).__name__)).encode()
+        )
         for leaf in jax.tree.leaves(posterior):
             # Rounded, because another machine's arithmetic may differ in the last bits.
             digest.update(np.nan_to_num(np.frexp(leaf)[0]).astype(np.float16).tobytes())

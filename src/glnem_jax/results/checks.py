@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from glnem_jax.data import Pairs
 from glnem_jax.inference.convergence import MAX_RHAT
 from glnem_jax.inference.driver import MAX_ROUNDING
 from glnem_jax.model.families import Poisson
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 _MOST_AT_MAX_RANK = 0.1
 _MOST_DIVERGING = 0.001  # Of the iterations. Rarer ones are only counted in the report.
 _RESIDUAL_DRAWS = 9
+_LEAST_CHANGES = 5
 _LEAST_SCORE = 4.0  # In standard errors.
 _LEAST_RATIO = 1.25  # A large network can detect an excess of variance too small to matter.
 
@@ -50,8 +52,13 @@ class Identifiability:
 def problems(fit: "Fit") -> Iterator[str]:
     """Yield one message for each thing that is wrong."""
     yield from _sampling_problems(fit)
-    model = fit.model
-    shape = (fit.design.network.n_nodes,) * 2
+    model, network = fit.model, fit.design.network
+    shape = network.layout.shape
+    if network.directed and _is_symmetric(fit.design.pairs):
+        yield (
+            "Every pair has the same outcome in both directions, so each is counted twice and "
+            "intervals are too narrow. If the network is undirected, leave out directed=True."
+        )
     if model.selects_dimension and model.max_rank < model.structure.largest_rank(shape):
         share = np.mean(fit.draws.dimension == model.max_rank)
         if share > _MOST_AT_MAX_RANK:
@@ -62,6 +69,14 @@ def problems(fit: "Fit") -> Iterator[str]:
     is_poisson = isinstance(model.family, Poisson)
     if is_poisson or not model.node_effects:
         yield from _residual_problems(fit, is_poisson)
+
+
+def _is_symmetric(pairs: Pairs) -> bool:
+    """Whether the pairs seen in both directions agree, and vary enough for that to be no chance."""
+    outcome = pairs.matrix(pairs.outcome)
+    both = np.triu(~np.isnan(outcome + outcome.T), 1)
+    forth, back = outcome[both], outcome.T[both]
+    return np.array_equal(forth, back) and np.count_nonzero(np.diff(forth)) >= _LEAST_CHANGES
 
 
 def _sampling_problems(fit: "Fit") -> Iterator[str]:
@@ -105,8 +120,9 @@ def _residual_problems(fit: "Fit", is_poisson: bool) -> Iterator[str]:
             "with family='negative_binomial'."
         )
     if not fit.model.node_effects:
-        ends = np.concatenate([pairs.source, pairs.target[pairs.source != pairs.target]])
-        rows = np.append(np.arange(len(pairs)), np.flatnonzero(pairs.source != pairs.target))
+        source, target = pairs.roles
+        ends = np.concatenate([source, target[source != target]])
+        rows = np.append(np.arange(len(pairs)), np.flatnonzero(source != target))
         if ratio := _excess([_activity(ends, (pairs.outcome - mean)[rows]) for mean in means]):
             yield (
                 "Degrees are more varied than the model allows: the nodes' totals stray from it "

@@ -8,9 +8,11 @@ import jax
 import numpy as np
 
 from glnem_jax.data import Design
+from glnem_jax.data.layout import SIDES
 from glnem_jax.inference.records import Draws
 from glnem_jax.inference.run import select
 from glnem_jax.model.specification import Parameters
+from glnem_jax.model.structures import Bipartite, Structure
 from glnem_jax.results.alignment import align
 from glnem_jax.results.predictor import evenly
 from glnem_jax.results.summaries import rank_labels
@@ -20,11 +22,18 @@ if TYPE_CHECKING:
 
 # ArviZ 0.x would take a statistic called "log_likelihood" for the pointwise one.
 _TOTAL = "total_log_likelihood"
-_NOT_OF_FAMILY = ("beta", "dimension", "eigenvalues", "node_scale")
+_NOT_OF_FAMILY = (
+    *("beta", "dimension", "eigenvalues", "node_correlation"),
+    *(f"{side}_scale" for side in ("node", *SIDES)),
+)
 
 
 def to_arviz(
-    draws: Draws, terms: Sequence[str] | None = None, nodes: Sequence[str] | None = None
+    draws: Draws,
+    terms: Sequence[str] | None = None,
+    nodes: Sequence[Any] | None = None,
+    *,
+    structure: Structure | None = None,
 ) -> Any:
     """Return the draws of `glnem_jax.core.sample` as ArviZ's own type, laid out like `Fit.idata`.
 
@@ -34,10 +43,14 @@ def to_arviz(
         With axes (chain, draw). An axis that `vmap` put before them becomes the dimension
         ``replicate`` (then ``replicate_2``, ...), and each replicate is aligned on its own.
     terms, nodes
-        Labels for the coefficients and the nodes. The default numbers them from 0.
+        Labels for the coefficients and the nodes. The default numbers them from 0. A bipartite
+        network's `nodes` are ``(rows, columns)``.
+    structure
+        The model's, which says where the senders end. Directed and bipartite draws need it.
     """
     if not isinstance(draws, Draws) or np.ndim(draws.log_likelihood) < 2:
         raise TypeError("to_arviz takes Draws with axes (chain, draw). For a Fit, use fit.idata.")
+    sides = _label_sides(draws, nodes, structure)
     draws = jax.tree.map(np.asarray, draws)
     batch = draws.log_likelihood.shape[:-2]
     aligned = [align(select(draws, index)) for index in np.ndindex(batch)]
@@ -46,7 +59,7 @@ def to_arviz(
         shape = leaves[0].shape
         return np.stack(leaves, 2).reshape(*shape[:2], *batch, *shape[2:])
 
-    return wrap(_groups(jax.tree.map(gathered, *aligned), terms, nodes))
+    return wrap(_groups(jax.tree.map(gathered, *aligned), terms, sides))
 
 
 def fit_groups(
@@ -58,7 +71,8 @@ def fit_groups(
     if count is not None:
         draws = select(draws, np.s_[:, evenly(draws.log_likelihood.shape[1], count)])
     labels = design.network.labels.to_numpy(object)
-    groups = _groups(draws, design.terms, labels)
+    layout = design.network.layout
+    groups = _groups(draws, design.terms, [labels[layout.role_nodes[s]] for s in layout.sides])
     rows = np.flatnonzero(~np.isnan(design.pairs.outcome))
     pairs = {
         "dyad": rows,
@@ -89,28 +103,61 @@ def from_groups(posterior: "xr.Dataset", sample_stats: "xr.Dataset") -> Draws:
     """Return the draws that a fit's groups hold."""
     arrays: dict[Any, Any] = {name: array.values for name, array in posterior.variables.items()}
     statistics: dict[Any, Any] = {name: array.values for name, array in sample_stats.items()}
+    two_sided = SIDES[0] in arrays
+    sides = SIDES if two_sided else ("node",)
+    vectors = np.concatenate([arrays[_positions(side)] for side in sides], -2)
+    effects: Any = None
+    scale: Any = None
+    if f"{sides[0]}_effects" in arrays:
+        effects = np.concatenate([arrays[f"{side}_effects"] for side in sides], -1)
+        scales = [arrays[f"{side}_scale"] for side in sides]
+        scale = np.stack(scales, -1) if two_sided else scales[0]
     parameters = Parameters(
         beta=arrays["beta"],
         eigenvalues=arrays["eigenvalues"],
-        vectors=arrays["positions"].swapaxes(-1, -2).copy(),
+        vectors=vectors.swapaxes(-1, -2).copy(),  # type: ignore[arg-type]
         family={str(name): arrays[name] for name in posterior if name not in _NOT_OF_FAMILY},
-        node_effects=arrays.get("node_effects"),
-        node_scale=arrays.get("node_scale"),
+        node_effects=effects,
+        node_scale=scale,
+        node_correlation=arrays.get("node_correlation"),
     )
-    return Draws(parameters, statistics.pop(_TOTAL), statistics)
+    return Draws(parameters, statistics.pop(_TOTAL), statistics, two_sided)
 
 
-def _groups(draws: Draws, terms: Any, nodes: Any) -> "dict[str, xr.Dataset]":
+def _positions(side: str) -> str:
+    return "positions" if side == "node" else f"{side}_positions"
+
+
+def _label_sides(draws: Draws, nodes: Any, structure: Structure | None) -> list[np.ndarray]:
+    """Return the labels of each side of the core's draws."""
+    size = draws.parameters.vectors.shape[-1]
+    if draws.two_sided != (structure is not None and structure.two_sided):
+        raise ValueError(
+            f"These draws have {'two sides' if draws.two_sided else 'one side'}. Pass the "
+            "structure that they were sampled with: structure=model.structure."
+        )
+    if not isinstance(structure, Bipartite):
+        count = 1 + draws.two_sided
+        return [_labels("nodes", nodes, size // count)] * count
+    if nodes is not None and (len(nodes) != 2 or isinstance(nodes[0], str)):
+        raise ValueError("A bipartite network takes two lists of labels: nodes=(rows, columns).")
+    rows, columns = (None, None) if nodes is None else nodes
+    return [
+        _labels("rows", rows, structure.rows),
+        _labels("columns", columns, size - structure.rows),
+    ]
+
+
+def _groups(draws: Draws, terms: Any, sides: list[np.ndarray]) -> "dict[str, xr.Dataset]":
     import xarray as xr
 
     parameters, shape = draws.parameters, draws.log_likelihood.shape
     replicates = ["replicate" + (f"_{k + 1}" if k else "") for k in range(len(shape) - 2)]
     lead = ("chain", "draw", *replicates)
     samples = {name: np.arange(size) for name, size in zip(lead, shape, strict=True)}
-    slots, size = parameters.vectors.shape[-2:]
+    slots = parameters.vectors.shape[-2]
     coordinates: dict[str, Any] = samples | {
         "term": _labels("terms", terms, parameters.beta.shape[-1]),
-        "node": _labels("nodes", nodes, size),
         "rank": rank_labels(slots).to_numpy(),
     }
     variables: dict[str, Any] = {
@@ -126,10 +173,16 @@ def _groups(draws: Draws, terms: Any, nodes: Any) -> "dict[str, xr.Dataset]":
         variables[name] = (*lead, *axes), value
     # ArviZ summarises and plots every data variable, and 1.x refuses more than 40 panels. As
     # coordinates, the arrays over nodes are indexed just the same but left out of those defaults.
-    coordinates["positions"] = (*lead, "node", "rank"), parameters.vectors.swapaxes(-1, -2)
-    if parameters.node_effects is not None:
-        coordinates["node_effects"] = (*lead, "node"), parameters.node_effects
-        variables["node_scale"] = lead, parameters.node_scale
+    start = 0
+    for k, side in enumerate(SIDES if draws.two_sided else ("node",)):
+        own, start = slice(start, start + len(sides[k])), start + len(sides[k])
+        vectors = parameters.vectors[..., own].swapaxes(-1, -2)
+        coordinates |= {side: sides[k], _positions(side): ((*lead, side, "rank"), vectors)}
+        if parameters.node_effects is not None and (scale := parameters.node_scale) is not None:
+            coordinates[f"{side}_effects"] = (*lead, side), parameters.node_effects[..., own]
+            variables[f"{side}_scale"] = lead, scale[..., k] if draws.two_sided else scale
+    if parameters.node_correlation is not None:
+        variables["node_correlation"] = lead, parameters.node_correlation
     statistics = draws.statistics | {_TOTAL: draws.log_likelihood}
     about = {"inference_library": "glnem_jax", "inference_library_version": version("glnem-jax")}
     return {

@@ -13,6 +13,7 @@ import pandas as pd
 
 from glnem_jax.data import Design
 from glnem_jax.data.grids import bind
+from glnem_jax.data.nodes import NodesLike
 from glnem_jax.data.tables import TableLike
 from glnem_jax.inference.convergence import Verdict, judge
 from glnem_jax.inference.records import Draws
@@ -102,7 +103,8 @@ class Fit:
     def dimensions(self, level: float = 0.95) -> pd.DataFrame:
         """Return each aligned dimension's ``inclusion`` probability, and its eigenvalue if active.
 
-        A positive eigenvalue is assortative: nodes on the same side have higher outcomes.
+        A positive eigenvalue is assortative: nodes on the same side have higher outcomes. In a
+        directed or bipartite network it is a singular value, and never negative.
         """
         return summaries.dimensions(self.draws, level)
 
@@ -110,6 +112,9 @@ class Fit:
         self, *, sd: bool = False, scaled: bool = False, min_inclusion: float = 0.5
     ) -> pd.DataFrame:
         """Return the mean of U: a row for each node, and a column for each aligned dimension.
+
+        A directed or bipartite network has U above V, indexed by (side, node), so that
+        ``.loc["sender"]`` and ``.loc["receiver"]`` give each.
 
         A dimension is averaged over the draws in which it is active. Dimensions with nearly equal
         eigenvalues are first rotated together to face their mean.
@@ -124,16 +129,19 @@ class Fit:
         min_inclusion
             Leave out dimensions that are active in a smaller share of the draws.
         """
-        labels = self.design.network.labels
-        return summaries.positions(self.draws, labels, sd, scaled, min_inclusion)
+        roles = self.design.network.roles
+        return summaries.positions(self.draws, roles, sd, scaled, min_inclusion)
 
     def node_effects(self, level: float = 0.95) -> pd.DataFrame:
-        """Return each node's effect on the linear predictor. The effects sum to zero."""
-        return summaries.node_effects(self.draws, self.design.network.labels, level)
+        """Return each node's effect on the linear predictor. The effects sum to zero.
+
+        A directed or bipartite network has two sides, indexed as in `positions`. Each sums to zero.
+        """
+        return summaries.node_effects(self.draws, self.design.network.roles, level)
 
     def latent_term(self) -> pd.DataFrame:
-        """Return the (node, node) posterior mean of U Lambda U', which needs no alignment."""
-        return summaries.latent_term(self.draws, self.design.network.labels)
+        """Return the (source, target) mean of U Lambda U' or U S V', which needs no alignment."""
+        return summaries.latent_term(self.draws, self.design.network)
 
     def theta(self, *, seed: int = 0) -> np.ndarray:
         """Return (chain, draw, max_rank) posterior draws of the SS-IBP's decreasing theta.
@@ -146,7 +154,7 @@ class Fit:
         self,
         new_dyads: TableLike | None = None,
         *,
-        nodes: TableLike | None = None,
+        nodes: NodesLike = None,
         pairs: Literal["all", "observed", "unobserved"] = "all",
         interval: Literal["mean", "predictive"] = "mean",
         level: float = 0.95,
@@ -163,7 +171,8 @@ class Fit:
             Pairs of the network's nodes, with the dyad columns that the formula uses. The default
             is every pair that can exist.
         nodes
-            Changed node covariates, for any of the nodes and any of the columns.
+            Changed node covariates, for any of the nodes and any of the columns. A bipartite
+            network also takes a table for each side, as its constructor does.
         pairs
             Keep only the pairs that have an outcome, or only those that have none.
         interval, level
@@ -195,15 +204,15 @@ class Fit:
         return prediction.replicates(self, count, seed)
 
     def simulate(self, *, draws: int = 10, seed: int = 0) -> np.ndarray:
-        """Return posterior predictive networks, as symmetric (draw, node, node) matrices.
+        """Return posterior predictive networks, as (draw, source, target) matrices.
 
-        Nodes are in the order of ``design.network.labels``. Cells that are no pair, and pairs
-        with a missing covariate, are NaN.
+        They follow the network's `row_labels` and `column_labels`, and are symmetric if it is
+        undirected. Cells that are no pair, and pairs with a missing covariate, are NaN.
         """
         outcomes, pairs = self.replicates(draws, seed), self.design.pairs
-        networks = np.full((draws, *[self.design.network.n_nodes] * 2), np.nan)
+        networks = np.empty((draws, *pairs.layout.shape))
         for network, outcome in zip(networks, outcomes, strict=True):
-            network[pairs.source, pairs.target] = network[pairs.target, pairs.source] = outcome
+            network[:] = pairs.matrix(outcome)
         return networks
 
     @property
@@ -278,8 +287,7 @@ class Fit:
         run = dataclasses.replace(
             self.run, chains=list(self.run.chains), wanted=draws, timings=self.timings
         )
-        nodes = self.design.network.n_nodes
-        posterior = bind(self.model, self.design.pairs, nodes, self.padded_slots)
+        posterior = bind(self.model, self.design.pairs, slots=self.padded_slots)
         complete(run, posterior, dataclasses.replace(self.plan, target_ess=None), progress)
         more, rest = _split(run, min(run.stored, draws))
         parts = self.draws, _checked(more, self.model)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from glnem_jax.data import Design, Pairs
+from glnem_jax.data.nodes import NodesLike
 from glnem_jax.data.tables import TableLike
 from glnem_jax.inference.run import select
 from glnem_jax.results.predictor import chunks, flatten
@@ -23,7 +24,7 @@ _FEWEST_DRAWS = 400
 def choose_pairs(
     design: Design,
     new_dyads: TableLike | None,
-    nodes: TableLike | None,
+    nodes: NodesLike,
     which: str,
     source: str,
     target: str,

@@ -141,7 +141,7 @@ def chunks(family: Family, parameters: Parameters, pairs: Pairs) -> Iterator[Chu
     for start in range(0, len(pairs), width):
         rows = slice(start, min(start + width, len(pairs)))
         part = pairs.take(rows)
-        eta = terms.of(part.source, part.target)
+        eta = terms.of(*part.roles)
         eta += beta @ part.covariates.T
         eta += part.offset
         if part.trials is not None:
@@ -155,14 +155,16 @@ def family_of(family: Family, pairs: Pairs) -> Family:
     def by_row(leaf: Any) -> Any:
         if np.ndim(leaf) != 2:
             return leaf
-        ends = np.minimum(pairs.source, pairs.target), np.maximum(pairs.source, pairs.target)
-        return np.asarray(leaf, float)[ends]
+        return np.asarray(leaf, float)[pairs.cells]
 
     return jax.tree.map(by_row, family).with_trials(pairs.trials)
 
 
 class _NodeTerms:
-    """u_i' Lambda u_j + a_i + a_j, as one inner product of [lambda u_i, 1, a_i], [u_j, a_j, 1]."""
+    """u_i' Lambda u_j + a_i + a_j, as one inner product of [lambda u_i, 1, a_i], [u_j, a_j, 1].
+
+    Here i and j are roles, so that with two sides u_j is the receiver's v and a_j its b.
+    """
 
     def __init__(self, parameters: Parameters) -> None:
         eigenvalues, vectors = np.asarray(parameters.eigenvalues), np.asarray(parameters.vectors)

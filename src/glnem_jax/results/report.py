@@ -40,12 +40,14 @@ def _parts(fit: "Fit") -> list[str | pd.DataFrame]:
     latent = "inferred, up to" if model.selects_dimension else "fixed at"
     pairs = ", ".join(f"{count:,} {reason}" for reason, count in design.counts.items() if count)
     thinning = f", one in {fit.run.thin} iterations" if fit.run.thin > 1 else ""
+    layout = design.network.layout
+    kind = f", {layout.kind}" if layout.two_sided else ""
     heading = (
         f"Formula:    {design.formula}\n"
         f"Family:     {model.family.name}, {model.family.link.name} link"
         f"{', with node effects' if model.node_effects else ''}\n"
         f"Dimension:  {latent} {model.slots}\n"
-        f"Network:    {counted(design.network.n_nodes, 'node')}; pairs: {pairs}\n"
+        f"Network:    {layout}{kind}; pairs: {pairs}\n"
         f"Draws:      {counted(chains, 'chain')} of {draws:,}{thinning}; "
         f"{fit.draws.statistics['diverging'].sum():,} divergent; seed {fit.plan.seed}; "
         f"{sum(fit.timings.values()):.1f} s"

@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from glnem_jax.data import Design, Network, Pairs
+from glnem_jax.data.grids import structure_of
 from glnem_jax.inference.run import Run
 from glnem_jax.inference.settings import Plan, Sampler
 from glnem_jax.model.families import FAMILIES, Family
 from glnem_jax.model.links import LINKS
 from glnem_jax.model.specification import Model, Prior
-from glnem_jax.model.structures import Symmetric
 from glnem_jax.results import export
 from glnem_jax.results.files import UNREADABLE, read_arrays, replacing
 from glnem_jax.results.saved_design import SavedDesign, describe
@@ -47,7 +47,7 @@ def save(fit: "Fit", path: str | os.PathLike[str]) -> None:
     }
     parts = {
         "network": design.network.to_arrays(),
-        "pairs": {name: x for name, x in _fields(design.pairs).items() if x is not None},
+        "pairs": design.pairs.arrays(),
         "run": fit.run.to_arrays(),
     }
     arrays: dict[str, Any] = {f"{p}.{name}": x for p in parts for name, x in parts[p].items()}
@@ -78,14 +78,15 @@ def read(
         arrays = read_arrays(io.BytesIO(own["archive"].values.tobytes()))
         header = json.loads(str(arrays["header"]))
         network = Network.from_arrays(_under("network.", arrays))
-        saved = SavedDesign.restore(header["design"], network, Pairs(**_under("pairs.", arrays)))
+        pairs = Pairs(**_under("pairs.", arrays), layout=network.layout)
+        saved = SavedDesign.restore(header["design"], network, pairs)
         run = Run.from_arrays(_under("run.", arrays), draws)
         plan = _settings(Plan, header["plan"] | {"sampler": _settings(Sampler, header["sampler"])})
         prior, about, slots = Prior(**header["prior"]), header["family"], header["padded_slots"]
     except UNREADABLE as error:
         raise ValueError(f"{path} is a saved fit, but it is damaged: {error!r}.") from error
     family = _restore_family(about, family, path)
-    model = Model(family, **header["model"], prior=prior, structure=Symmetric(network.self_pairs))
+    model = Model(family, **header["model"], prior=prior, structure=structure_of(network.layout))
     design: Design = saved if formula is None else saved.rebuild(formula, context)
     fields = {"design": design, "model": model, "plan": plan, "draws": draws, "run": run}
     return fields | {"padded_slots": slots}

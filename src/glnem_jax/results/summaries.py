@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
+from glnem_jax.data import Network
 from glnem_jax.inference import convergence
 from glnem_jax.inference.records import Draws
 from glnem_jax.model.specification import Model
@@ -77,14 +78,18 @@ def node_effects(draws: Draws, labels: pd.Index, level: float) -> pd.DataFrame:
     return pd.DataFrame([_estimates(x, level) for x in np.asarray(effects).T], labels, _ESTIMATES)
 
 
-def latent_term(draws: Draws, labels: pd.Index) -> pd.DataFrame:
-    parameters, total = flatten(draws), np.zeros((len(labels), len(labels)))
+def latent_term(draws: Draws, network: Network) -> pd.DataFrame:
+    parameters, total = flatten(draws), np.zeros(network.layout.shape)
+    rows, columns = network.layout.sides[0], network.layout.sides[-1]
     for start in range(0, len(parameters.eigenvalues), _DRAWS_AT_ONCE):
         some = slice(start, start + _DRAWS_AT_ONCE)
         values = np.asarray(parameters.eigenvalues[some])
         vectors = np.asarray(parameters.vectors[some][values != 0], float)
-        total += (vectors.T * values[values != 0]) @ vectors
-    return pd.DataFrame((total + total.T) / (2 * len(parameters.eigenvalues)), labels, labels)
+        total += (vectors[:, rows].T * values[values != 0]) @ vectors[:, columns]
+    if not network.layout.two_sided:
+        total = (total + total.T) / 2  # Exactly symmetric, whatever the rounding.
+    mean = total / len(parameters.eigenvalues)
+    return pd.DataFrame(mean, network.row_labels, network.column_labels)
 
 
 def theta(draws: Draws, model: Model, seed: int) -> np.ndarray:

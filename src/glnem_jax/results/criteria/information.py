@@ -30,7 +30,8 @@ def criteria(fit: "Fit") -> pd.Series:
     The point estimate is the posterior mean of beta, of U Lambda U', of the node effects and of
     the family's parameters. With n nodes and dimension K (its posterior mode, if inferred), AIC
     and BIC count n K + K parameters as Loyal and Chen do, and then the coefficients, the family's
-    free parameters, and n - 1 node effects if there are any.
+    free parameters, and n - 1 node effects if there are any. In a directed or bipartite network,
+    n is the number of rows plus that of columns, and there are n - 2 node effects.
 
     If draws x pairs exceeds 10^8, WAIC's pair-by-pair terms use evenly spaced draws, as many as
     that allows but at least 200, with a correction for the bias of thinning.
@@ -66,16 +67,16 @@ def total_with_error(values: np.ndarray) -> tuple[float, float]:
 
 
 def _count_parameters(fit: "Fit") -> int:
-    nodes, model = fit.design.network.n_nodes, fit.model
+    layout, model = fit.design.network.layout, fit.model
     rank = int(np.bincount(np.ravel(fit.draws.dimension)).argmax())
-    effects = nodes - 1 if model.node_effects else 0
-    return nodes * rank + rank + len(fit.design.terms) + model.family.size + effects
+    effects = layout.n_roles - len(layout.sides) if model.node_effects else 0
+    return layout.n_roles * rank + rank + len(fit.design.terms) + model.family.size + effects
 
 
 def _log_likelihood_at_mean(fit: "Fit", pairs: Pairs) -> float:
     draws = flatten(fit.draws)
     # The mean of U Lambda U' has no low-rank form, so it enters as an offset.
-    latent = fit.latent_term().to_numpy()[pairs.source, pairs.target]
+    latent = fit.latent_term().to_numpy()[pairs.cells]
     shifted = dataclasses.replace(pairs, offset=pairs.offset + latent)
     rest = dataclasses.replace(
         draws, eigenvalues=draws.eigenvalues[:, :0], vectors=draws.vectors[:, :0]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from glnem_jax.data.layout import SIDES
 from glnem_jax.model.families import Bernoulli
 from glnem_jax.model.specification import check_count
 from glnem_jax.results.goodness.statistics import Measurer, Statistic
@@ -30,6 +31,8 @@ class GoodnessOfFit:
         (replicate, node).
     threshold
         A pair is tied if its outcome is above this.
+    sides
+        With two sides, which of the degrees are senders' (0) and which receivers' (1).
     """
 
     observed: pd.Series
@@ -37,6 +40,7 @@ class GoodnessOfFit:
     observed_degrees: np.ndarray
     replicate_degrees: np.ndarray
     threshold: float
+    sides: np.ndarray | None = None
 
     @property
     def table(self) -> pd.DataFrame:
@@ -58,14 +62,15 @@ class GoodnessOfFit:
 
     @property
     def degrees(self) -> pd.DataFrame:
-        """How many nodes have at least each degree: `observed`, `mean`, `lower` and `upper`."""
+        """How many nodes have at least each degree: `observed`, `mean`, `lower` and `upper`.
+
+        A directed or bipartite network's table is indexed by (side, degree).
+        """
         degrees = np.vstack([self.observed_degrees, self.replicate_degrees])
-        length = degrees.max(initial=0) + 1
-        counts = np.array([np.bincount(row, minlength=length) for row in degrees])
-        tails = counts[:, ::-1].cumsum(1)[:, ::-1]
-        lower, upper = np.quantile(tails[1:], [0.025, 0.975], axis=0)
-        columns = {"observed": tails[0], "mean": tails[1:].mean(0), "lower": lower, "upper": upper}
-        return pd.DataFrame(columns).rename_axis("degree")
+        if self.sides is None:
+            return _at_least(degrees)
+        tables = {side: _at_least(degrees[:, self.sides == k]) for k, side in enumerate(SIDES)}
+        return pd.concat(tables, names=["side"])
 
     def plot(self, *, ax: "Panels | None" = None) -> np.ndarray:
         """Draw a panel for each statistic and one for the degrees; return their axes."""
@@ -98,11 +103,15 @@ def goodness_of_fit(
     ones also get `outcome_sd`, `node_mean_sd`, `triad_dependence`, and `zero_share` if they can
     be zero. A pair that is missing from the data is missing from every replicate too.
 
+    A directed network has `row_mean_sd`, `column_mean_sd`, `reciprocity`, `cycle_dependence` and
+    `transitive_dependence`, and degrees for each side. A bipartite one has the first two, and
+    `four_cycle_closure` and `four_cycle_dependence` in place of the statistics of triangles.
+
     Parameters
     ----------
     statistics
-        Further statistics by name. Each is a function from the symmetric outcome matrix, in the
-        order of the network's labels and NaN where a pair is unobserved, to one number.
+        Further statistics by name. Each is a function from the outcome matrix to one number. It
+        follows the network's `row_labels` and `column_labels`, and is NaN where unobserved.
     draws
         The number of replicate networks.
     seed
@@ -120,12 +129,16 @@ def goodness_of_fit(
         )
     check_count("draws", draws, 1)
     pairs, family = fit.design.pairs, fit.model.family
-    measurer = Measurer(pairs, fit.design.network.n_nodes, family.has_zeros)
+    measurer, two_sided = Measurer(pairs, family.has_zeros), pairs.layout.two_sided
 
     def measure(outcome: np.ndarray) -> tuple[dict[str, float], np.ndarray]:
         found, degrees = measurer.ties(outcome)
         if not isinstance(family, Bernoulli):
-            found |= measurer.weights(outcome)
+            found |= measurer.sizes(outcome) | measurer.dependence(outcome)
+        elif two_sided:
+            found |= measurer.dependence(outcome)
+            for name in measurer.names.degree_sd:
+                del found[name]  # The spread of the means says the same.
         if "zero_share" in found and measurer.threshold == 0:
             found = {"zero_share": 0.0} | found
             del found["density"]  # It says the same.
@@ -147,7 +160,18 @@ def goodness_of_fit(
         degrees,
         np.array(replicate_degrees),
         measurer.threshold,
+        measurer.sides if two_sided else None,
     )
+
+
+def _at_least(degrees: np.ndarray) -> pd.DataFrame:
+    """Tabulate the degrees of the data (the first row) and of the replicates."""
+    length = degrees.max(initial=0) + 1
+    counts = np.array([np.bincount(row, minlength=length) for row in degrees])
+    tails = counts[:, ::-1].cumsum(1)[:, ::-1]
+    lower, upper = np.quantile(tails[1:], [0.025, 0.975], axis=0)
+    columns = {"observed": tails[0], "mean": tails[1:].mean(0), "lower": lower, "upper": upper}
+    return pd.DataFrame(columns).rename_axis("degree")
 
 
 def _one_number(name: str, value: object) -> float:

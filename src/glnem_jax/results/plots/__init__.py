@@ -1,13 +1,13 @@
 """Matplotlib plots of a fit. Importing this package imports Matplotlib."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from glnem_jax.results.goodness import Statistic
-from glnem_jax.results.plots import checks, estimates, latent
+from glnem_jax.results.plots import checks, effects, estimates, latent
 from glnem_jax.results.plots.canvas import Panels, panels
 
 if TYPE_CHECKING:
@@ -69,6 +69,7 @@ class Plots:
         self,
         dimensions: Sequence[int] | int | None = None,
         *,
+        side: Literal["both", "sender", "receiver"] = "both",
         color: str | None = None,
         labels: bool | int | Sequence[str] = True,
         level: float | None = 0.5,
@@ -77,13 +78,16 @@ class Plots:
         """The nodes' positions, as in ``fit.positions(scaled=True)``.
 
         On each axis, the product of two nodes' coordinates is added to their linear predictor if
-        the dimension is assortative, and subtracted if it is disassortative.
+        the dimension is assortative, and subtracted if it is disassortative. With two sides, the
+        product of a sender's coordinate and a receiver's is always added.
 
         Parameters
         ----------
         dimensions
             One or two dimensions, numbered as in ``fit.dimensions()``. The default is the two
             largest of those that are active in at least half of the draws.
+        side
+            In a directed or bipartite network, whose positions to show.
         color
             A node column: numbers get a colour bar, and categories a legend.
         labels
@@ -93,7 +97,23 @@ class Plots:
             The probability of each node's region, or ``None`` for no regions. Among more than
             100 nodes, only the labelled ones get an ellipse.
         """
-        return latent.latent_space(self._fit, dimensions, color, labels, level, ax)
+        return latent.latent_space(self._fit, dimensions, side, color, labels, level, ax)
+
+    def node_effects(
+        self,
+        *,
+        side: Literal["both", "sender", "receiver"] = "both",
+        color: str | None = None,
+        labels: bool | int | Sequence[str] = True,
+        level: float | None = 0.5,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """The nodes in order of their effects, as in ``fit.node_effects()``.
+
+        A directed network has each node's receiver effect against its sender effect, unless one
+        `side` is chosen. The arguments are those of `latent_space`.
+        """
+        return effects.node_effects(self._fit, side, color, labels, level, ax)
 
     def goodness_of_fit(
         self,

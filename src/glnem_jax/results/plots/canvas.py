@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9")
 BLUE, RED = PALETTE[:2]
 GREY, INK = "0.6", "0.15"
+SIDE_COLOURS, SIDE_MARKERS = (BLUE, RED), ("o", "^")
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 """Text options under which a label such as ``$5 to $10`` is not read as mathematics."""
 

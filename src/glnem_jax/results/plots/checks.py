@@ -1,14 +1,17 @@
 """Predictive checks, residuals and traces."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from scipy.special import betaincinv, ndtri
 
+from glnem_jax.data.layout import SIDES
 from glnem_jax.inference.convergence import MAX_RHAT, bulk_ess, identified, rhat
 from glnem_jax.results.plots.canvas import (
     BLUE,
@@ -17,6 +20,7 @@ from glnem_jax.results.plots.canvas import (
     LITERAL,
     PALETTE,
     RED,
+    SIDE_COLOURS,
     Panels,
     choose,
     legend,
@@ -36,7 +40,7 @@ _STEPS = (1, 2, 2.5, 5, 10)
 
 def goodness_of_fit(result: "GoodnessOfFit", ax: Panels | None) -> np.ndarray:
     table = result.table
-    axes = panels(ax, len(table) + 1, 2 if len(table) == 3 else 3 if len(table) == 5 else 4)
+    axes = panels(ax, len(table) + 1, {3: 2, 5: 3, 8: 3}.get(len(table), 4))
     for panel, (name, row) in zip(axes, table.iterrows(), strict=False):
         draws = result.replicates[name].to_numpy()
         _histogram(panel, draws[np.isfinite(draws)], row["observed"])
@@ -65,9 +69,20 @@ def _histogram(ax: Axes, draws: np.ndarray, observed: float) -> None:
 
 def degrees(result: "GoodnessOfFit", ax: Axes) -> Axes:
     every = np.append(result.observed_degrees, result.replicate_degrees)
-    table = result.degrees.loc[min(every, default=0) :]  # Below that, every curve is flat.
-    band = ax.fill_between(table.index, table["lower"], table["upper"], step="mid", color=_BAND)
-    (line,) = ax.step(table.index, table["observed"], where="mid", color=RED)
+    lowest, found = min(every, default=0), result.degrees  # Below that, every curve is flat.
+    curves = [("observed", found, RED, {"color": _BAND})]
+    if result.sides is not None:
+        curves = [
+            (f"{side}s, observed", found.loc[side], colour, {"color": colour, "alpha": 0.25})
+            for side, colour in zip(SIDES, SIDE_COLOURS, strict=True)
+        ]
+    keys: dict[str, Artist] = {}
+    for name, table, colour, shade in curves:
+        table = table.loc[lowest:]
+        style: dict[str, Any] = {"step": "mid", "linewidth": 0, **shade}
+        ax.fill_between(table.index, table["lower"], table["upper"], **style)
+        (keys[name],) = ax.step(table.index, table["observed"], where="mid", color=colour)
+    keys["replicates (95%)"] = Patch(color=_BAND if result.sides is None else "0.85")
     ax.xaxis.set_major_locator(MaxNLocator(7, integer=True, steps=_STEPS))
     ax.set_title("Degree distribution")
     ax.set(
@@ -75,7 +90,7 @@ def degrees(result: "GoodnessOfFit", ax: Axes) -> Axes:
         ylabel="nodes of this degree or more",
     )
     ax.set_ylim(bottom=0)
-    legend(ax, [line, band], ["observed", "replicates (95%)"], loc="upper right")
+    legend(ax, list(keys.values()), list(keys), loc="upper right")
     return ax
 
 

@@ -52,7 +52,8 @@ def dimension(fit: "Fit", ax: Axes | None) -> Axes:
 def eigenvalues(fit: "Fit", level: float, ax: Axes | None) -> Axes:
     table = fit.dimensions(level)
     ax, table = single(ax), table[table["inclusion"] >= _RARE]
-    ax.set_title("Eigenvalues")
+    two_sided = fit.draws.two_sided
+    ax.set_title("Singular values" if two_sided else "Eigenvalues")
     if table.empty:
         return notice(ax, "No latent dimension is active.")
     ax.axhline(0, color=GREY, linewidth=0.8)
@@ -66,8 +67,9 @@ def eigenvalues(fit: "Fit", level: float, ax: Axes | None) -> Axes:
     ticks = [f"{k}\n{p:.0%}" for k, p in table["inclusion"].items()]
     ax.set_xticks(table.index, ticks, size="medium" if len(table) < 7 else "x-small")
     ax.set(xlim=(0.4, table.index[-1] + 0.6), xlabel="dimension, and how often it is active")
-    ax.set_ylabel(f"λ when active, with {100 * level:g}% interval")
-    legend_above(ax, list(kinds.values()), list(kinds))
+    ax.set_ylabel(f"{'s' if two_sided else 'λ'} when active, with {100 * level:g}% interval")
+    if not two_sided:
+        legend_above(ax, list(kinds.values()), list(kinds))
     return ax
 
 
