@@ -1,6 +1,8 @@
 """The whole sampler as one pure function."""
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +12,14 @@ from glnem_jax.inference import warmup as warming
 from glnem_jax.inference.chain import Chain, Request, advance, begin, retune
 from glnem_jax.inference.records import Draws, record_size, unpack
 from glnem_jax.inference.settings import Plan, Sampler
-from glnem_jax.model.posterior import condition
+from glnem_jax.model.posterior import Posterior, condition
 from glnem_jax.model.specification import Data, Model
 
 _MOST_ITERATIONS = 2**30
+_SETTINGS = "chains", "warmup", "draws", "thin", "sampler", "vectorise_chains"
 
 
-@functools.partial(jax.jit, static_argnames=("chains", "warmup", "draws", "thin", "sampler"))
+@functools.partial(jax.jit, static_argnames=_SETTINGS)
 def sample(
     key: Array,
     model: Model,
@@ -27,11 +30,18 @@ def sample(
     draws: int = 1000,
     thin: int = 1,
     sampler: Sampler = Sampler(),  # noqa: B008
+    vectorise_chains: bool | None = None,
 ) -> Draws:
     """Draw from the posterior, start and warm-up included. Works under `jit` and `vmap`.
 
     It computes in JAX's default float type: float32, or float64 within `jax.enable_x64(True)`.
     Numerical trouble comes back in `Draws.statistics`, not as an exception.
+
+    Parameters
+    ----------
+    vectorise_chains
+        Whether the chains advance together under `vmap`, or take turns. By default they take
+        turns if JAX's default device is a CPU, where that is faster.
 
     Returns
     -------
@@ -44,19 +54,34 @@ def sample(
 
         jax.vmap(lambda key, data: sample(key, model, data))(keys, stacked_data)
     """
-    Plan(chains, warmup, draws, sampler=sampler)  # Checks the arguments.
-    posterior = condition(model, data)
+    plan = Plan(chains, warmup, draws, sampler=sampler)
+    return sample_posterior(key, condition(model, data), plan, thin, vectorise_chains)
+
+
+def sample_posterior(
+    key: Array, posterior: Posterior, plan: Plan, thin: int, vectorise_chains: bool | None
+) -> Draws:
+    """Do the work of `sample`, with the lengths and the sampler of `plan`."""
+    chains, draws, sampler = plan.chains, plan.draws, plan.sampler
+    if vectorise_chains is None:
+        vectorise_chains = jax.default_backend() != "cpu"
+
+    def each_chain(function: Callable[..., Any], *stacked: Any) -> Any:
+        if vectorise_chains:
+            return jax.vmap(function)(*stacked)
+        return jax.lax.map(lambda one: function(*one), stacked)
+
     shape = chains, 2 * posterior.slots, posterior.nodes
     chain_key, noise_key = jax.random.split(key)
     keys, noise = (
         jax.random.bits(chain_key, (chains, 2), jnp.uint32),
         jax.random.normal(noise_key, shape),
     )
-    every, constants = jax.vmap(begin, (0, 0, None))(keys, noise, posterior)
+    every, constants = each_chain(functools.partial(begin, posterior=posterior), keys, noise)
 
     # The last block of the schedule, which has no iterations of its own, makes the draws. One
     # loop over all the blocks then compiles the iteration once.
-    blocks = warming.schedule(warmup)
+    blocks = warming.schedule(plan.warmup)
     is_last = jnp.arange(len(blocks.gain)) == len(blocks.gain) - 1
 
     def run_block(carry: tuple[Chain, Array], step: tuple[warming.Block, Array]) -> tuple:
@@ -76,7 +101,7 @@ def sample(
             chain = retune(chain, block, posterior, sampler)
             return advance(chain, request, records, posterior, sampler)[:2]
 
-        return jax.vmap(run)(every, records), None
+        return each_chain(run, every, records), None
 
     records = jnp.zeros((chains, draws + 1, record_size(posterior)))
     (every, records), _ = jax.lax.scan(run_block, (every, records), (blocks, is_last))
