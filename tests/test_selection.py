@@ -5,7 +5,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from results.examples import short_fit, tables
+from results.examples import TWO_SIDED, short_fit, tables, two_sided
 from scipy import stats
 
 import glnem_jax as gj
@@ -112,6 +112,22 @@ def test_ranks_share_one_program_and_find_the_planted_dimension(fit, monkeypatch
         )
     assert "cv" not in bare.choices
     assert bare.table["waic"].equals(table["waic"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("shape", "pairs"), [((16, 16), 16 * 15 - 1), ((14, 20), 14 * 20 - 1)], ids=str
+)
+def test_directed_and_bipartite_networks(shape, pairs):
+    fit = short_fit(two_sided(shape), TWO_SIDED, draws=100)
+    held = gj.cross_validate(fit, **QUICK).pairs
+    assert len(held.drop_duplicates(["source", "target"])) == len(held) == pairs
+    result = gj.compare_ranks(fit, max_rank=2, **QUICK)
+    assert set(result.choices[["probability", "bic", "cv_1se"]]) == {1}
+    nodes = sum(shape)
+    parameters = (nodes + 1) * np.arange(3) + 4 + (nodes - 2)
+    penalty = result.table["bic"] - result.table["aic"]
+    np.testing.assert_allclose(penalty, (np.log(pairs) - 2) * parameters)
 
 
 def test_the_one_standard_error_rule():

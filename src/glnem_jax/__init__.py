@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from glnem_jax import core, datasets
+from glnem_jax import core, datasets, studies
 from glnem_jax.data import Network
 from glnem_jax.fitting import fit
 from glnem_jax.inference.settings import Sampler
@@ -12,6 +12,7 @@ from glnem_jax.results.checks import FitWarning
 from glnem_jax.results.export import to_arviz
 from glnem_jax.results.fit import Fit, load
 from glnem_jax.selection import compare_ranks, cross_validate
+from glnem_jax.studies import study
 
 __version__ = version("glnem-jax")
 
@@ -29,5 +30,7 @@ __all__ = [
     "fit",
     "links",
     "load",
+    "studies",
+    "study",
     "to_arviz",
 ]

@@ -1,10 +1,12 @@
 """Choosing among models by refitting: cross-validation over pairs, and a table of fixed ranks."""
 
+import contextlib
 import dataclasses
+import functools
 import math
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,9 +16,11 @@ import pandas as pd
 from psutil import cpu_count
 from tqdm import tqdm
 
+from glnem_jax.cluster import as_finished, check_client
+from glnem_jax.data import Design
 from glnem_jax.data.grids import bind
 from glnem_jax.inference.convergence import Verdict
-from glnem_jax.inference.driver import drive, new_run
+from glnem_jax.inference.driver import Watcher, drive, new_run
 from glnem_jax.inference.run import Run
 from glnem_jax.inference.settings import Plan
 from glnem_jax.model.specification import Model, check_count
@@ -29,7 +33,7 @@ from glnem_jax.results.goodness import describe_pairs
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_CRITERIA = ["aic", "bic", "dic", "waic"]
+CRITERIA = ["aic", "bic", "dic", "waic"]
 _MAX_ITERATIONS = 2000
 
 
@@ -96,7 +100,7 @@ class RankComparison:
         table, picks = self.table, {}
         if "probability" in table:
             picks["probability"] = table["probability"].idxmax()
-        picks |= {name: table[name].idxmin() for name in _CRITERIA}
+        picks |= {name: table[name].idxmin() for name in CRITERIA}
         if "cv" in table:
             picks["cv"] = best = table["cv"].idxmax()
             picks["cv_1se"] = (table["cv"] >= table["cv"][best] - table["cv_se"][best]).idxmax()
@@ -109,7 +113,7 @@ class RankComparison:
         return rank_comparison(self.table, self.choices, ax)
 
     def _rounded(self) -> pd.DataFrame:
-        return self.table.round(3).round(dict.fromkeys([*_CRITERIA, "cv", "cv_se"], 1))
+        return self.table.round(3).round(dict.fromkeys([*CRITERIA, "cv", "cv_se"], 1))
 
     def _picks(self) -> str:
         return "Chosen rank: " + ", ".join(f"{name} {k}" for name, k in self.choices.items())
@@ -130,6 +134,7 @@ def cross_validate(
     draws: int | None = None,
     max_iterations: int = _MAX_ITERATIONS,
     seed: int = 0,
+    client: Any = None,
     progress: bool = True,
 ) -> CrossValidation:
     """Score a fit's model on held-out pairs, by K-fold cross-validation.
@@ -149,6 +154,8 @@ def cross_validate(
         The most iterations a refit's chain may take in pursuit of convergence.
     seed
         Decides the folds and the draws. Models of the same pairs get the same folds.
+    client
+        A ``dask.distributed.Client``, whose workers then run the refits.
     progress
         Whether to show a progress bar.
 
@@ -159,7 +166,7 @@ def cross_validate(
     plan = _plan(fit, chains, warmup, draws, max_iterations, seed)
     fold = _deal(fit, folds, seed)
     jobs = [_Job(fit.model, fold == k) for k in range(folds)]
-    result = _gather(fit, fold, _refit(fit, jobs, plan, progress))
+    result = _gather(fit, fold, _refit(fit.design, jobs, plan, client, progress))
     if stuck := int((~result.folds["converged"]).sum()):
         warnings.warn(
             f"{stuck} of the {folds} refits did not converge (largest R-hat "
@@ -181,6 +188,7 @@ def compare_ranks(
     draws: int | None = None,
     max_iterations: int = _MAX_ITERATIONS,
     seed: int = 0,
+    client: Any = None,
     progress: bool = True,
 ) -> RankComparison:
     """Fit the fixed ranks 0 to `max_rank`, and tabulate their criteria beside a fit's P(K).
@@ -196,7 +204,7 @@ def compare_ranks(
         The highest rank to fit. The default is the highest that `fit` allows.
     folds
         The number of folds, or ``None`` to leave out cross-validation.
-    chains, warmup, draws, max_iterations, seed, progress
+    chains, warmup, draws, max_iterations, seed, client, progress
         As in `cross_validate`.
 
     Examples
@@ -214,12 +222,13 @@ def compare_ranks(
     if folds is not None:
         fold = _deal(fit, folds, seed)
         masks += [fold == k for k in range(folds)]
-    results = _refit(fit, [_Job(model, mask) for model in models for mask in masks], plan, progress)
+    jobs = [_Job(model, mask) for model in models for mask in masks]
+    results = _refit(design, jobs, plan, client, progress)
 
     rows = []
     for start in range(0, len(results), len(masks)):
         whole, *parts = results[start : start + len(masks)]
-        row, checks = dict(whole.score[_CRITERIA]), _checks(whole.verdict)
+        row, checks = dict(whole.score[CRITERIA]), _checks(whole.verdict)
         del checks["ess"]
         if parts:
             held = _gather(fit, fold, parts)
@@ -239,6 +248,24 @@ def compare_ranks(
     return RankComparison(table)
 
 
+def deal_folds(observed: np.ndarray, folds: int, seed: int | np.ndarray) -> np.ndarray:
+    """Return each pair's fold, or -1 if it is not marked `observed`."""
+    check_count("folds", folds, 2)
+    rows = np.flatnonzero(observed)
+    if folds > len(rows):
+        raise ValueError(f"folds can be at most the {len(rows)} observed pairs, not {folds}.")
+    fold = np.full(len(observed), -1)
+    fold[np.random.default_rng(seed).permutation(rows)] = np.arange(len(rows)) % folds
+    return fold
+
+
+def with_lengths(plan: Plan, chains: int | None, warmup: int | None, draws: int | None) -> Plan:
+    """Return `plan` with those of these settings that are not ``None``."""
+    options = {"chains": chains, "warmup": warmup, "draws": draws}
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    return dataclasses.replace(plan, **given)
+
+
 class _Job(NamedTuple):
     model: Model
     held_out: np.ndarray | None
@@ -256,20 +283,12 @@ def _plan(
 ) -> Plan:
     if not isinstance(fit, Fit):
         raise TypeError(f"Expected the result of glnem_jax.fit, not {type(fit).__name__}.")
-    options = {"chains": chains, "warmup": warmup, "draws": draws}
-    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-    return dataclasses.replace(fit.plan, max_iterations=limit, seed=seed, **given)
+    plan = dataclasses.replace(fit.plan, max_iterations=limit, seed=seed)
+    return with_lengths(plan, chains, warmup, draws)
 
 
 def _deal(fit: Fit, folds: int, seed: int) -> np.ndarray:
-    """Return each pair's fold, or -1 if it is unobserved. The outcomes' values play no part."""
-    check_count("folds", folds, 2)
-    observed = np.flatnonzero(~np.isnan(fit.design.pairs.outcome))
-    if folds > len(observed):
-        raise ValueError(f"folds can be at most the {len(observed)} observed pairs, not {folds}.")
-    fold = np.full(len(fit.design.pairs), -1)
-    fold[np.random.default_rng(seed).permutation(observed)] = np.arange(len(observed)) % folds
-    return fold
+    return deal_folds(~np.isnan(fit.design.pairs.outcome), folds, seed)
 
 
 def _checks(verdict: Verdict) -> dict[str, Any]:
@@ -294,12 +313,30 @@ def _gather(fit: Fit, fold: np.ndarray, results: Sequence[_Result]) -> CrossVali
     )
 
 
-def _refit(fit: Fit, jobs: Sequence[_Job], plan: Plan, progress: bool) -> list[_Result]:
-    """Run the jobs with one compiled program, as many at a time as fill the cores."""
+def _refit(
+    design: Design, jobs: Sequence[_Job], plan: Plan, client: Any, progress: bool
+) -> list[_Result]:
+    """Run the jobs with one compiled program, here or on each worker of a cluster."""
+    check_client(client)
     slots = max(job.model.slots for job in jobs)
+    with tqdm(total=len(jobs), disable=not progress, desc="refitting", unit="fit") as bar:
+        if client is None:
+            return _in_threads(design, jobs, plan, slots, bar)
+        work, results = functools.partial(_run, plan=plan, slots=slots), {}
+        with contextlib.closing(as_finished(client, work, jobs, design)) as finished:
+            for index, result in finished:
+                results[index] = result()
+                bar.update()
+    return [results[index] for index in range(len(jobs))]
+
+
+def _in_threads(
+    design: Design, jobs: Sequence[_Job], plan: Plan, slots: int, bar: tqdm
+) -> list[_Result]:
+    """Run as many jobs at a time as fill the cores."""
     workers = min(math.ceil((cpu_count() or 1) / plan.chains), len(jobs))
     together = dataclasses.replace(plan, chains=workers * plan.chains)
-    check_memory(fit.design.network.n_nodes, len(fit.design.terms), slots, together)
+    check_memory(design.network.layout, len(design.terms), slots, together)
     compiled, stopping = threading.Event(), threading.Event()
     device = jax.config.jax_default_device  # type: ignore[attr-defined]
 
@@ -314,12 +351,11 @@ def _refit(fit: Fit, jobs: Sequence[_Job], plan: Plan, progress: bool) -> list[_
             compiled.wait()  # Jobs that start together would each compile the same program.
         try:
             with jax.default_device(device):  # The setting is local to each thread.
-                return _run(fit, jobs[index], plan, slots, watch)
+                return _run(jobs[index], design, plan, slots, watch)
         finally:
             compiled.set()
 
-    bar = tqdm(total=len(jobs), disable=not progress, desc="refitting", unit="fit")
-    with bar, ThreadPoolExecutor(workers) as pool:
+    with ThreadPoolExecutor(workers) as pool:
         try:
             futures = [pool.submit(work, index) for index in range(len(jobs))]
             for future in as_completed(futures):
@@ -332,13 +368,15 @@ def _refit(fit: Fit, jobs: Sequence[_Job], plan: Plan, progress: bool) -> list[_
     return [future.result() for future in futures]
 
 
-def _run(fit: Fit, job: _Job, plan: Plan, slots: int, watch: Callable[..., None]) -> _Result:
-    design, pairs = fit.design, fit.design.pairs
+def _run(
+    job: _Job, design: Design, plan: Plan, slots: int, watch: Watcher = lambda *_: None
+) -> _Result:
+    pairs = design.pairs
     if job.held_out is not None:
         # The prior's scales and the chains' starts are derived afresh from what is left.
         kept = dataclasses.replace(pairs, outcome=np.where(job.held_out, np.nan, pairs.outcome))
         design = dataclasses.replace(design, pairs=kept)
-    posterior = bind(job.model, design.pairs, design.network.n_nodes, slots)
+    posterior = bind(job.model, design.pairs, slots=slots)
     run = new_run(posterior, plan)
     drive(run, posterior, plan, watch)
     refit = Fit.from_run(design, job.model, plan, run)
