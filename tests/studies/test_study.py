@@ -55,6 +55,7 @@ def test_each_row_describes_its_own_network(reference, programs):
             continue
         assert (row.status, row.dimension, row.true_dimension) == ("ok", 1, 1)
         assert row.true_probability > 0.5
+        assert 10 < row.ess <= row.parameter_ess
         assert max(row.beta_error, row.eigenvalue_error, row.vector_error, row.latent_error) < 0.1
         assert row.coverage == (row.covered_0 + row.covered_1) / 2
         # Least squares, alternating between the coefficients and a rank-one term.

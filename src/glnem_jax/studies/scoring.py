@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from glnem_jax.inference.convergence import judge
+from glnem_jax.inference.convergence import bulk_ess, identified, judge
 from glnem_jax.inference.driver import MAX_ROUNDING
 from glnem_jax.model.specification import Data, Model
 from glnem_jax.studies.definitions import count_parameters, point_criteria
@@ -40,10 +40,12 @@ def score_fit(task: Task, digest: Digest) -> Row:
         row["true_probability"] = float(np.mean(dimension == np.count_nonzero(truth.eigenvalues)))
     row |= {name: float(error) for name, error in digest.errors.items()}
     row |= {f"covered_{k}": float(value) for k, value in enumerate(covered)}
+    parameters = [x for name, x in identified(draws).items() if name != "log_likelihood"]
     return row | {
         "coverage": float(covered.mean()) if len(covered) else np.nan,
         "r_hat": verdict.largest_rhat,
         "ess": verdict.smallest_ess,
+        "parameter_ess": min(map(bulk_ess, parameters)),
         "divergences": int(np.sum(draws.statistics["diverging"])),
     }
 

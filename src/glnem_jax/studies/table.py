@@ -11,7 +11,7 @@ _ERRORS = ["beta_error", "eigenvalue_error", "vector_error", "latent_error"]
 _KEYS = ["replicate", "method", "status"]
 _COUNTS = dict.fromkeys(["true_dimension", "dimension", "divergences"], "Int64")
 _ESTIMATES = ["true_dimension", "dimension", "true_probability", *_ERRORS, "coverage"]
-_CHECKS = ["r_hat", "ess", "divergences", "seconds", "cpu_seconds"]
+_CHECKS = ["r_hat", "ess", "parameter_ess", "divergences", "seconds", "cpu_seconds"]
 
 
 def check_labels(design: Design) -> None:
