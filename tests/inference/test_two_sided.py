@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from examples import run_chains
+from examples import make_family, run_chains
 from scipy import special, stats
 
 import glnem_jax as gj
@@ -118,3 +118,26 @@ def test_a_bipartite_structure_checks_its_rows():
     model = core.Model(gj.families.Poisson(), rank=1, structure=core.Bipartite(3))
     with pytest.raises(ValueError, match="must have 3 rows"):
         core.condition(model, core.Data(np.ones((4, 3))))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "strength"), [("bernoulli", 1.0), ("poisson", 0.5)])
+@pytest.mark.parametrize("shape", [(100, 100), (80, 125)], ids=["directed", "bipartite"])
+def test_the_published_design_has_three_dimensions(shape, name, strength):
+    structure = core.Directed() if shape[0] == shape[1] else core.Bipartite(shape[0])
+    model = core.Model(make_family(name), max_rank=8, node_effects=True, structure=structure)
+    modes = []
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        rows = (
+            random.choice([-1, 1], (n, 1)) / 3**0.5 + random.normal(0, 0.1, (n, 3)) for n in shape
+        )
+        u, v = (np.linalg.qr(x - x.mean(0))[0] for x in rows)
+        values = 100 * strength * random.choice([-1, 1], 3) + 10 * random.normal(size=3)
+        x = random.uniform(-1, 1, (4, *shape))
+        eta = -1 + 0.5 * (x[1] - x[0]) + (u * values) @ v.T
+        y = random.poisson(np.exp(eta)) if name == "poisson" else random.logistic(eta) > 0
+        draws = run_chains(model, core.Data(1.0 * y, x), chains=1, warmup=500, draws=500, seed=seed)
+        modes.append(np.bincount(draws.dimension.ravel()).argmax().item())
+    print("modes", modes)
+    assert modes.count(3) >= 19, modes
