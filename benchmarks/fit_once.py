@@ -9,6 +9,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from device import add_device_option, use_device
 from report import peak_megabytes
 
 import glnem_jax as gj
@@ -19,7 +20,9 @@ parser.add_argument("family")
 parser.add_argument("max_rank", type=int)
 parser.add_argument("--draws", type=int, help="a fixed number, in place of the stopping rule")
 parser.add_argument("--out", help="save the draws here")
+add_device_option(parser)
 arguments = parser.parse_args()
+use_device(arguments.device)
 warnings.simplefilter("ignore", gj.FitWarning)  # The published model has no node effects.
 
 outcome, *covariates = pd.read_csv(arguments.table, nrows=0).columns[2:]

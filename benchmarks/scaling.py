@@ -1,6 +1,6 @@
 """Cost by family and size, beside the bare elementwise pass over the pairs.
 
-    python benchmarks/scaling.py [--families NAME ...] [--nodes N ...]
+    python benchmarks/scaling.py [--families NAME ...] [--nodes N ...] [--device gpu]
 
 By default the Bernoulli family runs at four sizes, and the others at the smaller two.
 Each fit runs in its own process, with one chain on each of two cores.
@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from cases import DESIGNS, family_of, simulated
+from device import add_device_option, use_device
 from report import hardware, markdown, peak_megabytes
 
 import glnem_jax as gj
@@ -37,7 +38,8 @@ def floor_seconds(name: str, outcome: np.ndarray) -> float:
         score = jax.grad(lambda eta: family.kernel(y, eta, values).sum())
         return jax.lax.fori_loop(0, repeats, lambda _, eta: 1e-6 * score(eta), jnp.ones_like(y))
 
-    run, y = jax.jit(passes, compiler_options=CPU_OPTIONS), jnp.asarray(outcome)
+    options = CPU_OPTIONS if jax.default_backend() == "cpu" else {}
+    run, y = jax.jit(passes, compiler_options=options), jnp.asarray(outcome)
     return min(timeit.repeat(lambda: run(y).block_until_ready(), number=1, repeat=3)) / repeats
 
 
@@ -75,7 +77,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--families", nargs="+", choices=DESIGNS)
     parser.add_argument("--nodes", nargs="+", type=int)
+    add_device_option(parser)
     arguments = parser.parse_args()
+    use_device(arguments.device)
     names, rows, spawn = [], [], multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
         for name in arguments.families or DESIGNS:

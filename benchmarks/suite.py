@@ -1,8 +1,9 @@
 """Effective draws per second and cold time to an answer, beside the published sampler.
 
-    python benchmarks/suite.py [CASE ...]
+    python benchmarks/suite.py [CASE ...] [--device gpu]
 
-It takes about 17 minutes on two cores, nearly all of it the baseline's.
+It takes about 17 minutes on two cores, nearly all of it the baseline's. On an accelerator the
+baseline runs there too, as one chain.
 """
 
 import argparse
@@ -17,9 +18,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import arviz as az
+import jax
 import numpy as np
 import pandas as pd
 from cases import simulated
+from device import add_device_option, use_device
 from report import hardware, markdown
 
 import glnem_jax as gj
@@ -80,7 +83,9 @@ def run_baseline(case: Case, table: Path) -> dict[str, float]:
     """Run one chain on each core, and add up their rates, whether or not they agree."""
     options = ["--rank", str(case.max_rank), "--draws", str(case.baseline_draws)]
     script = sys.executable, HERE / "numpyro_baseline.py"
-    outs = [table.with_name(f"baseline-{core}.npz") for core in CORES]
+    is_cpu = jax.default_backend() == "cpu"
+    cores = CORES if is_cpu else CORES[:1]  # Processes would only take turns on one accelerator.
+    outs = [table.with_name(f"baseline-{core}.npz") for core in cores]
     processes = [
         subprocess.Popen(
             [*script, table, case.family, out, *options, "--seed", str(seed)],
@@ -88,8 +93,9 @@ def run_baseline(case: Case, table: Path) -> dict[str, float]:
         )
         for seed, out in enumerate(outs, 1)
     ]
-    for process, core in zip(processes, CORES, strict=True):
-        os.sched_setaffinity(process.pid, {core})  # Long before it starts any thread.
+    if is_cpu:
+        for process, core in zip(processes, cores, strict=True):
+            os.sched_setaffinity(process.pid, {core})  # Long before it starts any thread.
     if any(process.wait() for process in processes):
         raise RuntimeError("The baseline failed. Install it with: pip install '.[benchmark]'")
     chains = []
@@ -98,17 +104,20 @@ def run_baseline(case: Case, table: Path) -> dict[str, float]:
         draws, seconds = {k: v[None] for k, v in saved.items()}, float(saved["seconds_draws"])
         rates, tails = (effective_sizes(draws, method) / seconds for method in ("bulk", "tail"))
         setup = float(saved["seconds_total"]) - seconds
-        chains.append([rates.median(), rates.min(), tails.median(), setup / len(CORES)])
+        chains.append([rates.median(), rates.min(), tails.median(), setup / len(cores)])
     median, slowest, tail, setup = np.sum(chains, 0)
-    cold = setup * np.ceil(CHAINS / len(CORES)) + TARGET_ESS / slowest
+    cold = setup * np.ceil(CHAINS / len(cores)) + TARGET_ESS / slowest
     return {"median": median, "slowest": slowest, "tail": tail, "setup": setup, "cold": cold}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("cases", nargs="*", help=f"any of: {', '.join(CASES)}")
+    add_device_option(parser)
+    arguments = parser.parse_args()
+    use_device(arguments.device)
     ours, baseline = {}, {}
-    for name in parser.parse_args().cases or CASES:
+    for name in arguments.cases or CASES:
         with tempfile.TemporaryDirectory() as folder:
             table = Path(folder) / "dyads.csv"
             CASES[name].table().to_csv(table, index=False)
