@@ -288,6 +288,29 @@ def test_warnings_know_of_both_sides():
     assert problems(symmetric(noise[:, :30]), directed=True) == ["Every pair has the s"]
 
 
+def test_trials_follow_their_pairs():
+    random = np.random.default_rng(0)
+    trials = random.integers(1, 50, (4, 6))
+    y = random.binomial(trials, 0.5)
+    network = gj.Network.from_adjacency(y, {"n": trials}, bipartite=True)
+    for options in (
+        {"family": "binomial", "trials": "n"},
+        {"family": gj.families.Binomial(trials=trials)},
+    ):
+        assert_allclose(fit_at(network, [0.0], **options).predict()["mean"], trials.ravel() / 2)
+    with pytest.raises(ValueError, match=r"shape \(6, 4\)"):
+        fit_at(network, [0.0], family=gj.families.Binomial(trials=trials.T))
+
+
+def test_cross_validation_holds_out_single_directions(fit):
+    short = {"chains": 2, "warmup": 100, "draws": 20, "max_iterations": 4, "progress": False}
+    with pytest.warns(gj.FitWarning, match="did not converge"):
+        scored = gj.cross_validate(fit, folds=2, **short).pairs
+    seen = truth(fit)[0].dropna().reset_index(drop=True)
+    assert scored[["source", "target"]].equals(seen[["source", "target"]])
+    assert -4 < scored["log_density"].mean() < fit.log_likelihood().mean()
+
+
 def test_the_smaller_side_caps_the_rank_and_memory_follows_the_shape():
     matrix = np.random.default_rng(0).poisson(1, (3, 40))
     design = build_design("y ~ 1", gj.Network.from_adjacency(matrix, bipartite=True))

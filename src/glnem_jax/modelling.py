@@ -12,6 +12,7 @@ from glnem_jax.inference.settings import Plan
 from glnem_jax.model.families import FAMILIES, Binomial, Family, Ordinal
 from glnem_jax.model.links import Link
 from glnem_jax.model.specification import Model, Prior, check_count
+from glnem_jax.results.predictor import family_of
 
 
 def build_model(
@@ -50,9 +51,8 @@ def build_model(
     return model
 
 
-def check_memory(nodes: Layout | int, terms: int, slots: int, plan: Plan) -> None:
-    """Refuse a fit that would not fit in this machine's memory. A number is undirected nodes."""
-    layout = nodes if isinstance(nodes, Layout) else Layout("undirected", (nodes, nodes))
+def check_memory(layout: Layout, terms: int, slots: int, plan: Plan) -> None:
+    """Refuse a fit that would not fit in this machine's memory."""
     cells, slots = layout.shape[0] * layout.shape[1], min(slots, *layout.shape)
     preparing = 8 * cells * (6 + 4 * terms)
     sampling = 4 * cells * plan.chains * (6 + 2 * terms)
@@ -109,7 +109,7 @@ def _check_outcome(design: Design, family: Family) -> None:
     if labels is not None and len(labels) > 2 and not isinstance(family, Ordinal):
         raise ValueError(f"The outcome {name!r} holds ordered categories. Use family='ordinal'.")
     observed = ~np.isnan(pairs.outcome)
-    outside = np.flatnonzero(observed & ~family.with_trials(pairs.trials).in_support(pairs.outcome))
+    outside = np.flatnonzero(observed & ~family_of(family, pairs).in_support(pairs.outcome))
     if len(outside):
         plain = (
             _choose_family(design, n, None) for n in FAMILIES if n not in ("binomial", "ordinal")

@@ -18,12 +18,8 @@ def structure_of(layout: Layout) -> Structure:
     return (Directed if layout.two_sided else Symmetric)(self_pairs=layout.self_pairs)
 
 
-def bind(
-    model: Model, pairs: Pairs, nodes: int | None = None, slots: int | None = None
-) -> Posterior:
-    """Return the posterior of `model` given the observed rows of `pairs`, among `nodes` nodes."""
-    if nodes not in (None, pairs.layout.n_nodes):
-        raise ValueError(f"The pairs are among {pairs.layout.n_nodes} nodes, not {nodes}.")
+def bind(model: Model, pairs: Pairs, *, slots: int | None = None) -> Posterior:
+    """Return the posterior of `model` given the observed rows of `pairs`."""
     grid = pairs.matrix
     if pairs.trials is not None:
         model = dataclasses.replace(model, family=model.family.with_trials(grid(pairs.trials)))

@@ -76,7 +76,7 @@ def _is_symmetric(pairs: Pairs) -> bool:
     outcome = pairs.matrix(pairs.outcome)
     both = np.triu(~np.isnan(outcome + outcome.T), 1)
     forth, back = outcome[both], outcome.T[both]
-    return np.array_equal(forth, back) and np.count_nonzero(np.diff(forth)) >= _LEAST_CHANGES
+    return np.array_equal(forth, back) and int(np.count_nonzero(np.diff(forth))) >= _LEAST_CHANGES
 
 
 def _sampling_problems(fit: "Fit") -> Iterator[str]:

@@ -155,6 +155,11 @@ def family_of(family: Family, pairs: Pairs) -> Family:
     def by_row(leaf: Any) -> Any:
         if np.ndim(leaf) != 2:
             return leaf
+        if np.shape(leaf) != pairs.layout.shape:
+            raise ValueError(
+                f"The {family.name} family holds a matrix of shape {np.shape(leaf)}, but the "
+                f"network's is {pairs.layout.shape}."
+            )
         return np.asarray(leaf, float)[pairs.cells]
 
     return jax.tree.map(by_row, family).with_trials(pairs.trials)

@@ -70,7 +70,7 @@ def _histogram(ax: Axes, draws: np.ndarray, observed: float) -> None:
 def degrees(result: "GoodnessOfFit", ax: Axes) -> Axes:
     every = np.append(result.observed_degrees, result.replicate_degrees)
     lowest, found = min(every, default=0), result.degrees  # Below that, every curve is flat.
-    curves = [("observed", found, RED, {"color": _BAND})]
+    curves: list[tuple[Any, ...]] = [("observed", found, RED, {"color": _BAND})]
     if result.sides is not None:
         curves = [
             (f"{side}s, observed", found.loc[side], colour, {"color": colour, "alpha": 0.25})

@@ -86,13 +86,12 @@ class NodePlot:
         ax = single(ax, (6.8, max(1.6 + _LINE_INCHES * len(names), 3.5) if is_tall else 6.0))
         colours, keys = _colours(ax, self.column, len(names))
         sides = np.zeros(len(names), int) if self.sides is None else self.sides
-        if self.sides is not None:
-            if self.column is None:
-                colours = to_rgba_array(SIDE_COLOURS)[sides]
-            for k in np.unique(sides):
-                colour = SIDE_COLOURS[k] if self.column is None else INK
-                keys.append((f"{SIDES[k]}s", colour, SIDE_MARKERS[k]))
-        _add_key(ax, keys, self.column)
+        is_mixed = sides.min() < sides.max()
+        if self.sides is not None and self.column is None:
+            colours = to_rgba_array(SIDE_COLOURS)[sides]
+        if self.sides is not None and not is_mixed:
+            title += f" of the {SIDES[sides[0]]}s"
+        _add_key(ax, keys, self.column, is_mixed)
         ax.axvline(0, color="0.85", linewidth=0.8, zorder=0)
         if is_line:
             # The senders come above the receivers.
@@ -115,7 +114,7 @@ class NodePlot:
                 _regions(ax, points[rows], draws[:, :, rows], colours[rows], level)
         for k in np.unique(sides):
             style = {
-                "s": 7 if is_crowd else 18,
+                "s": (12 if is_mixed else 7) if is_crowd else 18,
                 "marker": SIDE_MARKERS[k],
                 "c": colours[sides == k],
             }
@@ -182,15 +181,21 @@ def _colours(ax: Axes, column: pd.Series | None, nodes: int) -> tuple[np.ndarray
     return palette[codes], [(text, palette[k], "o") for k, text in keys.items()]
 
 
-def _add_key(ax: Axes, keys: list[_Key], column: pd.Series | None) -> None:
-    if not keys:
-        return
-    handles = [Line2D([], [], color=colour, marker=mark, linestyle="") for _, colour, mark in keys]
+def _add_key(ax: Axes, keys: list[_Key], column: pd.Series | None, is_mixed: bool) -> None:
+    """Explain the categories' colours and, if both sides are shown, their markers."""
     # Categories go beside the axes. The sides alone fit inside, and leave room for a colour bar.
     place: dict[str, Any] = {"loc": "best"}
-    if column is not None and keys[0][1] is not INK:
+    if keys and column is not None:
         place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "title": str(column.name)}
-    legend(ax, handles, [key[0] for key in keys], **place)
+        if is_mixed:
+            title = place.pop("title")
+            keys = [(f"{title}: {text}", tint, mark) for text, tint, mark in keys]
+    if is_mixed:
+        colours = SIDE_COLOURS if column is None else (INK, INK)
+        keys = [*keys, *zip((f"{side}s" for side in SIDES), colours, SIDE_MARKERS, strict=True)]
+    if keys:
+        handles = [Line2D([], [], color=tint, marker=mark, linestyle="") for _, tint, mark in keys]
+        legend(ax, handles, [key[0] for key in keys], **place)
 
 
 def _regions(
