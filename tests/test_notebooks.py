@@ -55,3 +55,9 @@ def test_quick_start(execute, tmp_path, monkeypatch):
 def test_banana_gravity(execute, real_data, monkeypatch):
     monkeypatch.setenv("GLNEM_DATA", str(real_data.resolve()))
     assert pictures(execute("banana_gravity.ipynb")) == 5
+
+
+@pytest.mark.slow
+def test_directed_trade(execute, real_data, monkeypatch):
+    monkeypatch.setenv("GLNEM_DATA", str(real_data.resolve()))
+    assert pictures(execute("directed_trade.ipynb")) == 4

@@ -256,8 +256,7 @@ def _fetch(dataset: str, name: str) -> str:
     with warnings.catch_warnings():
         # In a notebook without widgets, importing pooch warns about a bar that is never used.
         warnings.filterwarnings("ignore", "IProgress not found")
-
-    import pooch
+        import pooch
 
     cache = Path(os.environ.get("GLNEM_DATA") or pooch.os_cache("glnem_jax")).expanduser()
     folder = cache / dataset / "source"
