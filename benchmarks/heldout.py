@@ -17,7 +17,8 @@ from glnem_jax.data import build_design
 from glnem_jax.results.criteria import predictive_density, total_with_error
 
 CASES = {
-    "pollinators": (gj.datasets.load_pollinators, "visits ~ 1", "negative_binomial"),
+    "pollinators": (gj.datasets.load_pollinators, "visits ~ 1", "poisson"),
+    "pollinators_nb": (gj.datasets.load_pollinators, "visits ~ 1", "negative_binomial"),
     "lazega": (
         gj.datasets.load_lazega,
         "tie ~ match(office) + match(practice) + sender(seniority) + receiver(seniority)",
