@@ -1,5 +1,7 @@
 """Simulation-based calibration: a true value's rank among its posterior draws is uniform."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -25,14 +27,15 @@ PRIOR = gj.Prior(
 
 
 def quantities(model, data, parameters):
-    eigenvalues = parameters.eigenvalues
+    eigenvalues, layers = parameters.eigenvalues, parameters.layers
+    scales = eigenvalues if layers is None else layers.scales
     found = {
-        "intercept": parameters.beta[0],
-        "slope": parameters.beta[1],
-        "dimension": (eigenvalues != 0).sum(),
+        "first coefficient": parameters.beta[0],
+        "last coefficient": parameters.beta[-1],
+        "dimension": (scales != 0).sum(),
         "largest": jnp.maximum(eigenvalues.max(), 0),
         "smallest": jnp.minimum(eigenvalues.min(), 0),
-        "one pair": core.linear_predictor(model, data, parameters)[0, 1],
+        "one pair": core.linear_predictor(model, data, parameters)[..., 0, 1].ravel()[-1],
         "log likelihood": core.log_likelihood(model, data, parameters),
     }
     if model.node_effects:
@@ -40,6 +43,14 @@ def quantities(model, data, parameters):
         found["node effect"] = parameters.node_effects[0]
     if parameters.node_correlation is not None:
         found["node correlation"] = parameters.node_correlation
+    if layers is not None:
+        concentration = layers.concentration * (scales != 0)[:, None]
+        found |= {f"concentration {k}": x for k, x in enumerate(concentration.max(0))}
+        found |= {"total concentration": concentration.sum(), "largest scale": scales.max()}
+        agreement = parameters.vectors[0] * parameters.vectors[-1] * (scales != 0)[:, None]
+        found["agreement"] = agreement.sum()
+        optional = {"step": layers.step, "feedback": layers.feedback}
+        found |= {name: value for name, value in optional.items() if value is not None}
     return found | {name: jnp.ravel(value)[-1] for name, value in parameters.family.items()}
 
 
@@ -65,14 +76,47 @@ def test_two_sided_ranks_are_uniform(name, crossing, node_effects):
     check_ranks(model, 0.3 + random.normal(size=(1, *shape)), crossing, random)
 
 
-def check_ranks(model, covariates, crossing, random):
+LAYERED = {
+    "multilayer": ("ordinal", core.Multilayer(), core.Symmetric()),
+    "directed-times": ("bernoulli", core.Longitudinal(), core.Directed()),
+    "feedback": ("bernoulli", core.Longitudinal(feedback=True, persistence=True), core.Symmetric()),
+    "groups": ("groups", core.Groups((6, NODES, 8)), core.Rectangular(NODES)),
+    "one-matrix": ("groups", core.Groups((NODES,), "none"), core.Rectangular(NODES)),
+}
+
+
+@pytest.mark.parametrize("name", LAYERED)
+def test_layered_ranks_are_uniform(name):
+    family, hierarchy, structure = LAYERED[name]
+    layers = 1 if name == "one-matrix" else 3
+    model = core.Model(
+        core.GroupedGaussian(groups=layers) if family == "groups" else make_family(family),
+        max_rank=2,
+        node_effects=name == "directed-times",
+        prior=dataclasses.replace(PRIOR, concentration_scale=4.0, feedback_scale=4.0),
+        structure=structure,
+        hierarchy=hierarchy,
+    )
+    random = np.random.default_rng(0)
+    template = np.zeros((layers, NODES, NODES))
+    if family == "groups":
+        template[random.random(template.shape) < 0.1] = np.nan
+        template[np.arange(NODES) >= np.array(hierarchy.sizes)[:, None]] = np.nan
+    covariates = 0.3 + symmetric(random, 1, *template.shape)
+    check_ranks(model, covariates, "auto", random, template)
+
+
+def check_ranks(model, covariates, crossing, random, template=None):
     covariates = jnp.asarray(covariates)
     settings = {"chains": 1, "warmup": 300, "draws": DRAWS, "thin": 6}
 
     def replicate(key):
         keys = jax.random.split(key, 3)
-        truth = core.sample_prior(keys[0], model, core.Data(covariates[0] * 0, covariates))
-        data = core.simulate(keys[1], model, truth, covariates)
+        if model.hierarchy is None:
+            truth = core.sample_prior(keys[0], model, core.Data(covariates[0] * 0, covariates))
+            data = core.simulate(keys[1], model, truth, covariates)
+        else:
+            data, truth = core.simulate_layers(keys[0], model, core.Data(template, covariates))
         draws = core.sample(
             keys[2], model, data, sampler=gj.Sampler(crossing=crossing, max_steps=64), **settings
         )
@@ -89,5 +133,6 @@ def check_ranks(model, covariates, crossing, random):
         assert np.isfinite(gaps).all(), quantity
         ranks = (gaps < 0).sum(1) + random.integers(1 + (gaps == 0).sum(1))
         p_values[quantity] = stats.chisquare(np.bincount(ranks // 5, minlength=8)).pvalue
-    # About 200 such tests run in all, so this fails a correct sampler one time in twenty.
+    print({quantity: float(f"{p:.2g}") for quantity, p in p_values.items()})
+    # About 300 such tests run in all, so this fails a correct sampler one time in fourteen.
     assert min(p_values.values()) > 2.5e-4, p_values

@@ -15,6 +15,7 @@ from glnem_jax.inference import warmup
 from glnem_jax.inference.gibbs import gibbs_noise, gibbs_step
 from glnem_jax.inference.hmc import HMCInfo, hmc_noise, hmc_step
 from glnem_jax.inference.noise import Uniform, draw_noise
+from glnem_jax.inference.parts import parts_of
 from glnem_jax.inference.records import Record, pack
 from glnem_jax.inference.settings import Sampler
 from glnem_jax.inference.start import start_point
@@ -57,11 +58,18 @@ class StepInfo(NamedTuple):
 def iterate(
     key: Array, state: State, posterior: Posterior, tuning: Tuning, sampler: Sampler
 ) -> tuple[State, StepInfo]:
-    """Run HMC and then Gibbs."""
+    """Run HMC, realign any layers, and then run Gibbs."""
     key, nuts_key = jax.random.split(key) if sampler.kernel == "nuts" else (key, key)
-    requests = hmc_noise(posterior), gibbs_noise(posterior), Uniform()
-    continuous, discrete, uniform = draw_noise(key, requests)
+    parts = parts_of(posterior)
+    requests = (
+        hmc_noise(posterior),
+        parts.realign_noise(posterior),
+        gibbs_noise(posterior),
+        Uniform(),
+    )
+    continuous, signs, discrete, uniform = draw_noise(key, requests)
     state, info = hmc_step(nuts_key, continuous, state, posterior, tuning, sampler)
+    state = state._replace(point=parts.realign(signs, state.point, posterior))
     lift = jnp.zeros(())
     if posterior.selects_dimension:
         state, lift = gibbs_step(discrete, state, posterior, tuning)

@@ -22,7 +22,9 @@ def identified(draws: Draws, terms: Sequence[str] | None = None) -> dict[str, np
 
     They are the coefficients, the family's parameters, the node effects' covariance, the
     dimension, the k-th largest positive and negative eigenvalues or singular values (0 when
-    absent; listed if present in over a fifth of the draws), and the log likelihood.
+    absent; listed if present in over a fifth of the draws), and the log likelihood. With layers,
+    eigenvalues are named [k, layer], counting from 1, and the k-th largest concentrations, the
+    step and the feedback join them.
     """
     parameters = draws.parameters
     beta, eigenvalues = np.asarray(parameters.beta), np.asarray(parameters.eigenvalues)
@@ -40,13 +42,37 @@ def identified(draws: Draws, terms: Sequence[str] | None = None) -> dict[str, np
     if parameters.node_correlation is not None:
         found["node_correlation"] = parameters.node_correlation
     found["dimension"] = draws.dimension
-    positive = "singular_value" if draws.two_sided else "positive_eigenvalue"
-    for sign, name in ((1, positive), (-1, "negative_eigenvalue")):
-        sizes = np.sort(np.maximum(sign * eigenvalues, 0))[..., ::-1]
-        for k in np.flatnonzero((sizes > 0).mean((0, 1)) > 0.2):
-            found[f"{name}[{k + 1}]"] = sign * sizes[..., k] + 0.0  # Not -0.
+    if (layers := parameters.layers) is None:
+        found |= _ranked_eigenvalues(eigenvalues, draws.two_sided, "")
+    else:
+        for layer in range(eigenvalues.shape[2]):
+            found |= _ranked_eigenvalues(
+                eigenvalues[:, :, layer], draws.two_sided, f", {layer + 1}"
+            )
+        sides = ("row_", "column_") if draws.two_sided else ("",)
+        for side, name in enumerate(sides):
+            values = np.asarray(layers.concentration)[..., side]
+            if values.size and np.ptp(values):
+                found |= _ranked(
+                    values * (np.asarray(layers.scales) != 0), f"{name}concentration[{{}}]"
+                )
+        optional = {"step": layers.step, "feedback": layers.feedback}
+        found |= {name: value for name, value in optional.items() if value is not None}
     found["log_likelihood"] = draws.log_likelihood
     return {name: np.asarray(value, float) for name, value in found.items()}
+
+
+def _ranked(values: np.ndarray, pattern: str, sign: int = 1) -> dict[str, np.ndarray]:
+    sizes = np.sort(np.maximum(sign * values, 0))[..., ::-1]
+    common = np.flatnonzero((sizes > 0).mean((0, 1)) > 0.2)
+    return {pattern.format(k + 1): sign * sizes[..., k] + 0.0 for k in common}  # Not -0.
+
+
+def _ranked_eigenvalues(values: np.ndarray, two_sided: bool, layer: str) -> dict[str, np.ndarray]:
+    if two_sided:
+        return _ranked(np.abs(values), f"singular_value[{{}}{layer}]")
+    positive = _ranked(values, f"positive_eigenvalue[{{}}{layer}]")
+    return positive | _ranked(values, f"negative_eigenvalue[{{}}{layer}]", -1)
 
 
 def rhat(values: np.ndarray) -> float:

@@ -75,12 +75,13 @@ def measure(
     Node effects follow the coefficients, so only what they cannot absorb resists.
     """
     structure, covariance = posterior.structure, posterior.effect_covariance(point)
-    information, coupling = structure.node_sums(weights), structure.node_sums(design * weights)
+    information, coupling = posterior.node_sums(weights), posterior.node_sums(design * weights)
     tilt = _tilt(posterior, information)
     coupling -= _side_totals(structure, coupling) * tilt
     white = _condition(covariance, information, coupling).mean
     absorbed = covariance.colour(white)
-    design -= jax.vmap(structure.additive)(absorbed - _side_totals(structure, absorbed * tilt))
+    absorbed = jax.vmap(structure.additive)(absorbed - _side_totals(structure, absorbed * tilt))
+    design -= absorbed[:, None] if posterior.layer_shape else absorbed
 
     sizes = side_sizes(structure, information)
     stiffness = jnp.asarray(sizes, float)
@@ -100,7 +101,7 @@ def measure(
 def coordinates(
     posterior: Posterior, metric: EffectMetric | None, point: Point, level: Array
 ) -> Callable[[Point, Array | None, Array], tuple[Point, Array]]:
-    """Return the map that moves a point's effects and their covariance; see `metric.coordinates`.
+    """Return the map that moves a point's effects and their covariance.
 
     Each side's mean effect, which the model removes, is drawn from standard normal `level`.
     """
@@ -108,7 +109,6 @@ def coordinates(
         return lambda moved, *_: (moved, jnp.zeros(()))
     structure, effects = posterior.structure, point.node_effects
     sizes, tilt = side_sizes(structure, effects), _tilt(posterior, metric.information)
-    is_intercept = jnp.arange(posterior.terms) < int(posterior.intercept)
     # A scale is sinh(angle) times this, which makes its curvature nearly constant. It may pass
     # through zero: the density is symmetric in its sign.
     resolution = _resolution(posterior, metric.information)
@@ -138,7 +138,7 @@ def coordinates(
         # The intercept undoes the shift that well-measured nodes would get from the centring.
         shift = 2 / len(sizes) * (tilt @ effects - start_tilt)
         moved = moved._replace(
-            coefficients=moved.coefficients - is_intercept * shift,
+            coefficients=moved.coefficients - posterior.is_intercept * shift,
             node_effects=effects,
             log_node_scale=jnp.log(jnp.abs(scale)).reshape(before.scale.shape),
         )

@@ -1,5 +1,6 @@
 """The discrete block: Metropolised Gibbs updates of the indicators Z."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -7,13 +8,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from glnem_jax.inference import crossing
-from glnem_jax.inference.noise import Normal, Uniform
+from glnem_jax.inference.noise import Uniform
+from glnem_jax.inference.parts import parts_of
 from glnem_jax.inference.state import State, Tuning, choose
 from glnem_jax.model.posterior import Posterior
 
 
 class GibbsNoise(NamedTuple):
-    vectors: Any
+    birth: Any
     eigenvalues: Any
     turn: Any
     screen: Any
@@ -23,7 +25,7 @@ class GibbsNoise(NamedTuple):
 def gibbs_noise(posterior: Posterior) -> GibbsNoise:
     """Describe the noise that `gibbs_step` takes."""
     slots = posterior.slots
-    return GibbsNoise(Normal((slots, posterior.nodes)), *[Uniform((slots,))] * 4)
+    return GibbsNoise(parts_of(posterior).birth_noise(posterior), *[Uniform((slots,))] * 4)
 
 
 def gibbs_step(
@@ -31,13 +33,16 @@ def gibbs_step(
 ) -> tuple[State, Array]:
     """Offer each slot a flip, one at a time in random order. Return the state and its lift.
 
-    An inactive slot offers a uniform vector and a small eigenvalue from a pseudo-prior. A flip
+    An inactive slot offers new vectors and a small eigenvalue from a pseudo-prior. A flip
     must pass on its prior odds and then on its likelihood (delayed acceptance). The first test
     is vmapped over the slots, and only those that pass cost a pass over the pairs.
     """
     law, slots = posterior.log_indicator_prior, jnp.arange(posterior.slots)
     assert law is not None
-    scale = jnp.minimum(posterior.scales.slab, jnp.sqrt(2 / tuning.metric.weight))
+    scale = jnp.minimum(
+        posterior.scales.slab,
+        jnp.sqrt(2 / (tuning.metric.weight * math.prod(posterior.layer_shape))),
+    )
     centred = 2 * noise.eigenvalues - 1
     offers = scale * jnp.sign(centred) * jnp.log(jnp.abs(centred))
     was_active = state.point.eigenvalues != 0
@@ -61,16 +66,13 @@ def gibbs_step(
         return state, jnp.where(is_waiting, turns, 2).min(), lifts[-1]
 
     def flip(state: State, turn: Array) -> State:
-        point, is_chosen = state.point, turns == turn
-        others = point.vectors * (point.eigenvalues != 0)[:, None]
-        newborn = posterior.structure.new_vector(is_chosen.astype(float) @ noise.vectors, others)
-        proposal = point._replace(
-            eigenvalues=jnp.where(is_chosen, flipped, point.eigenvalues),
-            vectors=jnp.where((is_chosen & ~was_active)[:, None], newborn, point.vectors),
-        )
+        is_chosen = turns == turn
+        point, log_ratio = parts_of(posterior).birth(noise.birth, state.point, is_chosen, posterior)
+        proposal = point._replace(eigenvalues=jnp.where(is_chosen, flipped, point.eigenvalues))
+        log_ratio = jnp.where((is_chosen & was_active).any(), -log_ratio, log_ratio)
         likelihood = state.likelihood._replace(rows=posterior.row_likelihoods(proposal))
         log_uniform = jnp.where(is_chosen, jnp.log(noise.accept), 0).sum()
-        is_accepted = log_uniform < likelihood.gain_over(state.likelihood)
+        is_accepted = log_uniform < likelihood.gain_over(state.likelihood) + log_ratio
         return choose(is_accepted, State(proposal, likelihood), state)
 
     # The slot number in the low bits breaks ties between turns.

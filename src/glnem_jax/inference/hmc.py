@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from glnem_jax.inference import crossing
-from glnem_jax.inference.metric import ANCHOR_SD, Displacement, anchor_mean, coordinates
-from glnem_jax.inference.noise import Normal, Uniform
+from glnem_jax.inference.chart import Displacement
+from glnem_jax.inference.noise import Uniform
+from glnem_jax.inference.parts import parts_of
 from glnem_jax.inference.settings import Sampler
 from glnem_jax.inference.state import State, Tuning, choose
 from glnem_jax.model.posterior import Point, Posterior
@@ -22,10 +23,7 @@ _EDGE = 0.21178  # The outer drifts of Blanes, Casas and Sanz-Serna's (2014) two
 
 
 class HMCNoise(NamedTuple):
-    anchors: Any
-    expansion: Any
-    level: Any
-    momentum: Any
+    chart: Any
     step_size: Any
     length: Any
     accept: Any
@@ -43,15 +41,7 @@ class HMCInfo(NamedTuple):
 
 def hmc_noise(posterior: Posterior) -> HMCNoise:
     """Describe the noise that `hmc_step` takes."""
-    slots, nodes, effects = posterior.slots, posterior.nodes, posterior.node_effects
-    sides = len(posterior.sides)
-    scalars = slots + posterior.terms + posterior.family.size
-    scalars += effects * (sides + posterior.structure.paired_sides)
-    momentum: list[Any] = [Normal((slots, nodes)), Normal((scalars,)), None]
-    if effects:
-        momentum[2] = Normal((nodes,))
-    normals = Normal((slots,)), Normal((slots, nodes)), Normal((sides,))
-    return HMCNoise(*normals, Displacement(*momentum), Uniform(), Uniform(), Uniform())
+    return HMCNoise(parts_of(posterior).chart_noise(posterior), Uniform(), Uniform(), Uniform())
 
 
 def hmc_step(
@@ -66,16 +56,13 @@ def hmc_step(
 
     Only NUTS uses `key`, as the amount of noise that it needs is not known in advance.
     """
-    metric, point = tuning.metric, state.point
-    anchors = anchor_mean(point.eigenvalues, metric.threshold) + ANCHOR_SD * noise.anchors
-    point, anchors = _strongest_first(point, anchors)
+    point, momentum, locate = parts_of(posterior).chart(
+        noise.chart, state.point, posterior, tuning.metric
+    )
     active = point.eigenvalues != 0
-    free = posterior.structure.expand(point.vectors, noise.expansion)
-    locate = coordinates(posterior, metric, point, anchors, free, noise.level)
 
     def log_rest(point: Point) -> Array:
-        slack = (anchors - anchor_mean(point.eigenvalues, metric.threshold)) * (1 / ANCHOR_SD)
-        total = posterior.log_prior(point) - 0.5 * jnp.square(slack).sum()
+        total = posterior.log_prior(point)
         if posterior.selects_dimension and sampler.crossing != "off":
             total += crossing.lift_at(point.eigenvalues, tuning)
         return total
@@ -83,15 +70,9 @@ def hmc_step(
     @jax.grad
     def force(position: Displacement) -> Array:
         moved, log_extras = locate(position)
-        gradient = posterior.gradient(jax.lax.stop_gradient(moved))
-        return _dot(gradient, moved) + log_rest(moved) + log_extras
+        gradient = posterior.gradient(jax.lax.stop_gradient(moved.by_layer()))
+        return _dot(gradient, moved.by_layer()) + log_rest(moved) + log_extras
 
-    shared = len(noise.momentum.scalars) - len(active)
-    momentum = Displacement(
-        noise.momentum.vectors * active[:, None],
-        noise.momentum.scalars * jnp.pad(active, (0, shared), constant_values=True),
-        noise.momentum.node_effects,
-    )
     origin = jax.tree.map(jnp.zeros_like, momentum)
     start = state._replace(point=point)
     log_start = log_rest(point) + locate(origin)[1]
@@ -188,21 +169,6 @@ def _nuts(
     return end.logdensity_grad, HMCInfo(
         info.acceptance_rate, info.is_divergent, 2 * steps, zero, zero
     )
-
-
-def _strongest_first(point: Point, anchors: Array) -> tuple[Point, Array]:
-    """Order the dimensions by anchor, inactive ones last.
-
-    QR is sequential, so inactive vectors then touch nothing, and weak ones do not drag strong
-    ones. The order depends only on what HMC holds fixed.
-    """
-    slot = jnp.arange(len(anchors))
-    strength = jnp.where(point.eigenvalues != 0, jnp.abs(anchors), -1)
-    is_tied = (strength[:, None] == strength) & (slot[:, None] < slot)
-    place = ((strength[:, None] > strength) | is_tied).sum(0)
-    order = jnp.where(slot[:, None] == place, slot, 0).sum(1)
-    point = point._replace(eigenvalues=point.eigenvalues[order], vectors=point.vectors[order])
-    return point, anchors[order]
 
 
 def _advance(tree: Any, step: Array | float, velocity: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The HMC metric: measuring the posterior's curvature, and the coordinates that whiten it.
+"""The HMC metric: the posterior's curvature, as warm-up measures it.
 
 A vector's curvature grows with its eigenvalue, but a metric that depended on the eigenvalue
 would break reversibility. It depends instead on an anchor: a noisy copy of the eigenvalue, whose
@@ -6,7 +6,6 @@ density joins the target.
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -43,6 +42,7 @@ class Curvature(NamedTuple):
 def measure(posterior: Posterior, point: Point, threshold: Array) -> tuple[Curvature, Array]:
     """Return the curvature at one point, and the size of the log likelihood's rounding error."""
     structure, terms, size = posterior.structure, posterior.terms, len(point.family)
+    point, layers = point.by_layer(), math.prod(posterior.layer_shape)
     eta = posterior.predictor(point)
 
     def slopes(direction: Array) -> tuple[Array, Array]:
@@ -54,7 +54,8 @@ def measure(posterior: Posterior, point: Point, threshold: Array) -> tuple[Curva
     assert posterior.data.covariates is not None
     design = posterior.data.covariates
     if posterior.intercept:
-        design = jnp.concatenate([jnp.ones((1, *eta.shape)), design])
+        intercepts = jnp.eye(layers).reshape(layers, *posterior.layer_shape, 1, 1)
+        design = jnp.concatenate([intercepts * jnp.ones(eta.shape), design])
     effect_metric, shrinkage = None, jnp.zeros((terms, terms))
     if posterior.node_effects:
         effect_metric, design, shrinkage = effects.measure(posterior, point, design, weights)
@@ -65,10 +66,10 @@ def measure(posterior: Posterior, point: Point, threshold: Array) -> tuple[Curva
 
     squares = jnp.square(point.vectors)
     profiles = structure.multiply(squares, weights)
-    own = 0.5 * (profiles * squares).sum(1, keepdims=True)
+    own = 0.5 * (profiles * squares).sum(-1, keepdims=True)
     near = tents(_KNOTS_PER_UNIT * anchor_mean(point.eigenvalues, threshold), _KNOTS)
-    near = posterior.structure.fold(near) * (point.eigenvalues != 0)[:, None]
-    profiles = near.T @ jnp.hstack([profiles, own, jnp.ones_like(own)])
+    near = posterior.structure.fold(near) * (point.eigenvalues != 0)[..., None]
+    profiles = near.mT @ jnp.concatenate([profiles, own, jnp.ones_like(own)], -1)
 
     # Rounding eta moves a term by its score times the error, and large counts cancel.
     sizes = jnp.square(eta) + jnp.square(posterior.scales.eta_unit)
@@ -87,10 +88,11 @@ def build_metric(posterior: Posterior, curvature: Curvature) -> Metric:
 
     knot = jnp.arange(_KNOTS)
     smoothed = jnp.exp(-2.0 * jnp.square(knot[:, None] - knot)) @ curvature.profiles
-    generic = jnp.append(curvature.node_weights / partners, weight * len(sides) / 2)
-    profiles = (smoothed[:, :-1] + 0.05 * generic) / (smoothed[:, -1:] + 0.05)
+    generic = curvature.node_weights[..., None, :] / partners
+    generic = jnp.concatenate([generic, generic.mean(-1, keepdims=True) * len(sides) / 2], -1)
+    profiles = (smoothed[..., :-1] + 0.05 * generic) / (smoothed[..., -1:] + 0.05)
     # A free vector is longer on the larger side, so a step in it turns the vector less.
-    nodes = math.sqrt(posterior.data.outcome.size)
+    nodes = math.sqrt(sides[0] * sides[-1])
     profiles *= np.append(nodes / np.repeat(sides, sides), 1)
 
     precision = scales.prior_root.T @ scales.prior_root
@@ -118,42 +120,8 @@ def _inverse_root(hessian: Array) -> Array:
     return scale[:, None] * vectors * jax.lax.rsqrt(jnp.abs(values) + floor)
 
 
-class Displacement(NamedTuple):
-    """A move away from a point, in coordinates where the posterior is close to white."""
-
-    vectors: Array
-    scalars: Array
-    """Eigenvalues, coefficients, the family's parameters, and the node effects' covariance."""
-    node_effects: Array | None
-
-
-def coordinates(
-    posterior: Posterior, metric: Metric, point: Point, anchors: Array, free: Array, level: Array
-) -> Callable[[Displacement], tuple[Point, Array]]:
-    """Return the map from a displacement to its point, and to the log density of the extras.
-
-    The extras are what the sampler adds to the model: the free matrix behind the vectors, whose
-    present value is `free`, and the mean of the node effects, drawn from standard normal `level`.
-    """
-    slots, terms, size = posterior.slots, posterior.terms, len(metric.root)
-    active = point.eigenvalues != 0
+def anchored_curvature(metric: Metric, anchors: Array) -> tuple[Array, Array]:
+    """Return the likelihood's curvature in free vectors of squared length n, and in eigenvalues."""
     profiles = tents(_KNOTS_PER_UNIT * anchors, _KNOTS) @ metric.profiles
     strength = _ANCHOR_SCALE**2 * jnp.expm1(jnp.abs(anchors)) / metric.weight
-    vector_scale = jax.lax.rsqrt(1 + strength[:, None] * profiles[:, :-1]) * active[:, None]
-    value_scale = jax.lax.rsqrt(profiles[:, -1] + 0.5 / jnp.square(posterior.scales.slab)) * active
-    move_effects = effects.coordinates(posterior, metric.effects, point, level)
-
-    def locate(displacement: Displacement) -> tuple[Point, Array]:
-        step = vector_scale * displacement.vectors
-        values, shared, rest = jnp.split(displacement.scalars, [slots, slots + size])
-        shared = (metric.root * shared).sum(1)
-        moved = point._replace(
-            coefficients=point.coefficients + shared[:terms],
-            eigenvalues=point.eigenvalues + value_scale * values,
-            vectors=posterior.structure.orthonormalise(free + step),
-            family=point.family + shared[terms:],
-        )
-        moved, log_extras = move_effects(moved, displacement.node_effects, rest)
-        return moved, log_extras - jnp.vdot(step, free + 0.5 * step)
-
-    return locate
+    return strength[..., None] * profiles[..., :-1], profiles[..., -1]

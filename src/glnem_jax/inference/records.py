@@ -11,9 +11,10 @@ from jax import Array
 
 from glnem_jax.model.effects import scale_shape
 from glnem_jax.model.families import Values
+from glnem_jax.model.layers.pooling import LayerPoint
 from glnem_jax.model.posterior import Point, Posterior
 from glnem_jax.model.special import AnyArray, namespace
-from glnem_jax.model.specification import Parameters
+from glnem_jax.model.specification import LayerParameters, Parameters
 
 
 class Draws(eqx.Module):
@@ -41,7 +42,8 @@ class Draws(eqx.Module):
     @property
     def dimension(self) -> Array:
         """The number of active dimensions, K."""
-        return (self.parameters.eigenvalues != 0).sum(-1)
+        layers = self.parameters.layers
+        return ((self.parameters.eigenvalues if layers is None else layers.scales) != 0).sum(-1)
 
 
 class Record(NamedTuple):
@@ -64,6 +66,14 @@ def _layout(posterior: Posterior) -> Record:
         effects = shaped(nodes), shaped(*scale_shape(posterior.structure)), correlation
     latent = shaped(slots), shaped(slots, nodes)
     point = Point(shaped(posterior.terms), *latent, shaped(family.size), *effects)
+    if (pooling := posterior.pooling) is not None:
+        layers = LayerPoint(
+            shaped(pooling.layers, slots),
+            shaped(slots, len(pooling.sides)),
+            shaped() if pooling.hierarchy.is_chain else None,
+            shaped() if pooling.hierarchy.feedback else None,
+        )
+        point = point._replace(vectors=shaped(pooling.frames, slots, nodes), layers=layers)
     values = {parameter.name: shaped(*parameter.shape) for parameter in family.parameters}
     return Record(point, values, shaped(), shaped(), shaped(), shaped(4))
 
@@ -87,7 +97,15 @@ def unpack(rows: AnyArray, posterior: Posterior, constant: AnyArray, rounding: A
         tree, [p.reshape(lead + x.shape) for p, x in zip(pieces, leaves, strict=True)]
     )
     point, counts = record.point, record.counts
-    vectors, eigenvalues = posterior.structure.canonical(point.vectors, point.eigenvalues)
+    layers = None
+    if posterior.pooling is None:
+        vectors, eigenvalues = posterior.structure.canonical(point.vectors, point.eigenvalues)
+    else:
+        weights, concentration, step, feedback = point.layers
+        vectors = point.vectors[..., -posterior.pooling.layers :, :, :]
+        eigenvalues = point.eigenvalues[..., None, :] * weights
+        mean = None if posterior.pooling.hierarchy.is_chain else point.vectors[..., 0, :, :]
+        layers = LayerParameters(xp.abs(point.eigenvalues), concentration, mean, step, feedback)
     parameters = Parameters(
         beta=(point.coefficients[..., None, :] * posterior.scales.to_beta).sum(-1),
         eigenvalues=eigenvalues,
@@ -96,6 +114,7 @@ def unpack(rows: AnyArray, posterior: Posterior, constant: AnyArray, rounding: A
         node_effects=point.node_effects,
         node_scale=jax.tree.map(xp.exp, point.log_node_scale),
         node_correlation=jax.tree.map(xp.tanh, point.node_correlation),
+        layers=layers,
     )
     statistics = {
         "acceptance_rate": record.acceptance_rate,

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from glnem_jax.inference.layers.start import join_layers
 from glnem_jax.model import effects
 from glnem_jax.model.posterior import Point, Posterior
 
@@ -26,7 +27,7 @@ def start_point(noise: Array, posterior: Posterior) -> Point:
     slots, nodes, scales = posterior.slots, posterior.nodes, posterior.scales
     unit, structure = scales.eta_unit, posterior.structure
     signs = unit * jnp.where(jnp.arange(2 * slots) < slots, 1, -1)
-    is_intercept = jnp.arange(posterior.terms) < int(posterior.intercept)
+    shape = (*posterior.layer_shape, 2 * slots, nodes)
     # Starting wide of the data is safer than starting narrow.
     family = posterior.family.start(scales.outcome_unit / scales.prior_unit)
     terms, size = posterior.terms, len(family)
@@ -36,11 +37,11 @@ def start_point(noise: Array, posterior: Posterior) -> Point:
 
     def point_at(flat: Array) -> Point:
         coefficients, free, factors = jnp.split(flat, [terms, terms + size])
-        factors = structure.centre(factors.reshape(2 * slots + has_effects, nodes))
+        factors = structure.centre(factors.reshape(-1, nodes))
         return Point(
-            coefficients=is_intercept * scales.eta_centre + unit * coefficients,
+            coefficients=posterior.is_intercept * scales.eta_centre + unit * coefficients,
             eigenvalues=signs,
-            vectors=factors[: 2 * slots],
+            vectors=factors[: len(factors) - has_effects].reshape(shape),
             family=family + free,
             node_effects=unit * factors[-1] if has_effects else None,
             log_node_scale=jnp.full(scale_shape, jnp.log(scales.node)) if has_effects else None,
@@ -56,9 +57,10 @@ def start_point(noise: Array, posterior: Posterior) -> Point:
         )
         linear = sum(jax.tree.leaves(jax.tree.map(lambda g, x: jnp.sum(g * x), gradient, point)))
         # A little under the largest eigenvalue that noise of this size would have.
-        ridge = 0.6 * unit * noise_norm * jnp.sqrt(jnp.mean(jnp.square(residuals)) + 1e-30)
+        spread = jnp.sqrt(jnp.mean(jnp.square(residuals), (-2, -1), keepdims=True) + 1e-30)
+        ridge = 0.6 * unit * noise_norm * spread + unit / scales.slab
         prior = posterior.log_prior(point._replace(eigenvalues=jnp.zeros(0)))
-        return (ridge + unit / scales.slab) * jnp.sum(jnp.square(point.vectors)) - linear - prior
+        return jnp.sum(ridge * jnp.square(point.vectors)) - linear - prior
 
     optimiser = optax.adam(optax.cosine_decay_schedule(0.15, _STEPS), b2=0.95)
 
@@ -68,22 +70,30 @@ def start_point(noise: Array, posterior: Posterior) -> Point:
         update, moments = optimiser.update(gradient, moments)
         return flat + update, moments
 
-    flat = jnp.pad(0.05 * noise.ravel(), (terms + size, nodes * has_effects))
+    flat = jnp.pad(
+        0.05 * jnp.broadcast_to(noise, shape).ravel(), (terms + size, nodes * has_effects)
+    )
     point = point_at(jax.lax.fori_loop(0, _STEPS, descend, (flat, optimiser.init(flat)))[0])
     # With few informative pairs the fit can pass through them all, and leave a noise scale so
     # small that no chain climbs out.
     informative = posterior.observed(1.0 * (posterior.data.outcome != 0)).sum()
-    depth = 1 + 2 * informative / (nodes * (slots + has_effects) + terms + 1)
+    depth = 1 + 2 * informative / (math.prod(shape) / 2 + nodes * has_effects + terms + 1)
     point = point._replace(family=jnp.maximum(point.family, family - depth))
     if point.node_effects is not None:
         squares = effects.side_sums(structure, jnp.square(point.node_effects))
         spread = jnp.sqrt(squares / jnp.array(sides)).reshape(scale_shape)
         point = point._replace(log_node_scale=jnp.log(spread + 0.01 * unit))
-    if not slots:
-        return point
-    # The jitter keeps apart the vectors that the ridge has shrunk to nothing.
-    vectors, values = structure.decompose(point.vectors + 0.02 * noise, signs)
-    strongest = jax.lax.top_k(jnp.abs(values), slots)[1]
-    vectors = structure.orthonormalise(vectors[strongest] + 1e-3 * noise[:slots])
-    values = jnp.where(jnp.arange(slots) < posterior.rank, values[strongest], 0)
+
+    def strongest(factors: Array) -> tuple[Array, Array]:
+        if not slots:
+            return factors, jnp.zeros(0)
+        # The jitter keeps apart the vectors that the ridge has shrunk to nothing.
+        vectors, values = structure.decompose(factors + 0.02 * noise, signs)
+        order = jax.lax.top_k(jnp.abs(values), slots)[1]
+        return structure.orthonormalise(vectors[order] + 1e-3 * noise[:slots]), values[order]
+
+    vectors, values = (jax.vmap(strongest) if posterior.layer_shape else strongest)(point.vectors)
+    if posterior.layer_shape:
+        return join_layers(point._replace(eigenvalues=values, vectors=vectors), noise, posterior)
+    values = jnp.where(jnp.arange(slots) < posterior.rank, values, 0)
     return point._replace(eigenvalues=values, vectors=vectors)

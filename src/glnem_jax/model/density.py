@@ -7,7 +7,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from glnem_jax.model import effects
-from glnem_jax.model.scaling import Scales, standardise
+from glnem_jax.model.layers.pooling import LayerPoint, bind_pooling, with_persistence
+from glnem_jax.model.scaling import (
+    INTERCEPT_FREEDOM,
+    Scales,
+    intercept_count,
+    intercept_steps,
+    standardise,
+)
 from glnem_jax.model.special import LOG_TWO_PI
 from glnem_jax.model.specification import Data, Model, Parameters
 from glnem_jax.model.structures import Structure
@@ -19,9 +26,10 @@ def compose_predictor(
     """Return the grid of eta for covariates and coefficients in any matching units."""
     with jax.default_matmul_precision("highest"):
         eta = structure.interaction(parameters.vectors, parameters.eigenvalues)
-        slopes = parameters.beta[int(intercept) :]
+        lead = intercept * math.prod(eta.shape[:-2])
+        slopes = parameters.beta[lead:]
         if intercept:
-            eta += parameters.beta[0]
+            eta += parameters.beta[:lead].reshape(*eta.shape[:-2], 1, 1)
         if data.covariates is not None and len(slopes) > 8:
             eta += jnp.tensordot(slopes, data.covariates, 1)
         elif data.covariates is not None:
@@ -35,8 +43,13 @@ def compose_predictor(
 
 
 def linear_predictor(model: Model, data: Data, parameters: Parameters) -> Array:
-    """Return eta for every pair, with shape (row, column)."""
-    terms = model.intercept + (0 if data.covariates is None else len(data.covariates))
+    """Return eta for every pair, with the shape of the outcome."""
+    return _checked_predictor(model, with_persistence(model, data), parameters)
+
+
+def _checked_predictor(model: Model, data: Data, parameters: Parameters) -> Array:
+    lead = intercept_count(model, jnp.shape(parameters.vectors))
+    terms = lead + (0 if data.covariates is None else len(data.covariates))
     if jnp.shape(parameters.beta) != (terms,):
         raise ValueError(f"beta must have shape ({terms},), not {jnp.shape(parameters.beta)}.")
     return compose_predictor(model.structure, data, parameters, model.intercept)
@@ -45,9 +58,10 @@ def linear_predictor(model: Model, data: Data, parameters: Parameters) -> Array:
 def log_likelihood(model: Model, data: Data, parameters: Parameters) -> Array:
     """Return the log likelihood, summed over the observed pairs."""
     observed = model.structure.is_pair(data.outcome) & ~jnp.isnan(data.outcome)
+    data = with_persistence(model, data)
     # Cells that are left out may hold NaN, which would reach the gradient through any product.
     data = jax.tree.map(lambda grids: jnp.where(observed, grids, 1.0), data)
-    eta = jnp.where(observed, linear_predictor(model, data, parameters), 0)
+    eta = jnp.where(observed, _checked_predictor(model, data, parameters), 0)
     terms = model.family.log_density(data.outcome, eta, parameters.family)
     return jnp.where(observed, terms, 0).sum()
 
@@ -55,16 +69,18 @@ def log_likelihood(model: Model, data: Data, parameters: Parameters) -> Array:
 def log_prior(model: Model, data: Data, parameters: Parameters) -> Array:
     """Return the log prior density; `data` sets its scales when the prior is free of units.
 
-    The vectors' density is relative to the uniform distribution, so they add nothing. The
+    The vectors' density is relative to the uniform distribution, so they add nothing unless
+    they are in layers. The
     indicators have the SS-IBP's prior with the sticks and the order summed out. Singular values
     have the density of the signed values that they stand for.
     """
     _, scales = standardise(model, data)
-    active = parameters.eigenvalues != 0
+    values = parameters.eigenvalues if parameters.layers is None else parameters.layers.scales
+    active, steps = values != 0, intercept_steps(model, data.outcome.shape)
     total = (
-        log_coefficient_prior(scales.from_beta @ parameters.beta, scales)
+        log_coefficient_prior(scales.from_beta @ parameters.beta, scales, steps)
         + jnp.log(jnp.diag(scales.prior_root) * jnp.diag(scales.from_beta)).sum()
-        + log_slab(parameters.eigenvalues, scales.slab, model.selects_dimension).sum(where=active)
+        + log_slab(values, scales.slab, model.selects_dimension).sum(where=active)
         + model.family.log_prior(parameters.family, scales.dispersion, scales.prior_unit)
     )
     if model.selects_dimension:
@@ -74,6 +90,15 @@ def log_prior(model: Model, data: Data, parameters: Parameters) -> Array:
         scale = jnp.asarray(parameters.node_scale)
         covariance = effects.Covariance(model.structure, scale, parameters.node_correlation)
         total += effects.log_prior(parameters.node_effects, covariance, scales.node)
+    if (given := parameters.layers) is not None:
+        pooling, divisor = bind_pooling(model, data.outcome), jnp.where(active, values, 1)
+        frames = parameters.vectors
+        if given.mean_vectors is not None:
+            frames = jnp.concatenate([given.mean_vectors[None], frames])
+        weights = parameters.eigenvalues / divisor
+        layers = LayerPoint(weights, given.concentration, given.step, given.feedback)
+        total += pooling.log_prior(frames, layers, active)
+        total -= pooling.layers * jnp.log(jnp.abs(divisor)).sum()
     return total
 
 
@@ -82,10 +107,15 @@ def log_density(model: Model, data: Data, parameters: Parameters) -> Array:
     return log_likelihood(model, data, parameters) + log_prior(model, data, parameters)
 
 
-def log_coefficient_prior(standardised: Array, scales: Scales) -> Array:
-    """Return the log density of the coefficients' whitened values."""
-    whitened = (scales.prior_root * (standardised - scales.prior_mean)).sum(1)
-    return -0.5 * jnp.sum(jnp.square(whitened) + LOG_TWO_PI)
+def log_coefficient_prior(standardised: Array, scales: Scales, steps: int) -> Array:
+    """Return the log density of the coefficients' whitened values; see `intercept_steps`."""
+    squares = jnp.square((scales.prior_root * (standardised - scales.prior_mean)).sum(1))
+    total = -0.5 * jnp.sum(squares + LOG_TWO_PI)
+    if not steps:
+        return total
+    walk, half = squares[1 : steps + 1].sum(), INTERCEPT_FREEDOM / 2
+    constant = math.lgamma(half + steps / 2) - math.lgamma(half) - steps / 2 * math.log(half)
+    return total + walk / 2 + constant - (half + steps / 2) * jnp.log1p(walk / INTERCEPT_FREEDOM)
 
 
 def log_slab(eigenvalues: Array, scale: Array, laplace: bool) -> Array:

@@ -1,5 +1,6 @@
 """The posterior of one model on one network, in the form that a sampler needs."""
 
+import math
 from typing import NamedTuple
 
 import equinox as eqx
@@ -10,8 +11,9 @@ from jax import Array
 
 from glnem_jax.model import density, effects
 from glnem_jax.model.families import Family, Values
+from glnem_jax.model.layers.pooling import LayerPoint, Pooling, bind_pooling
 from glnem_jax.model.normaliser import OutcomeTable, tabulate
-from glnem_jax.model.scaling import Scales, standardise
+from glnem_jax.model.scaling import Scales, intercept_steps, standardise
 from glnem_jax.model.special import namespace, row_sums
 from glnem_jax.model.specification import Data, Model, Parameters
 from glnem_jax.model.structures import Structure
@@ -30,6 +32,16 @@ class Point(NamedTuple):
     log_node_scale: Array | None
     node_correlation: Array | None = None
     """Its inverse hyperbolic tangent."""
+    layers: LayerPoint | None = None
+    """If set, `eigenvalues` are the dimensions' scales and `vectors` are `Pooling`'s frames."""
+
+    def by_layer(self) -> "Point":
+        """Return the point as the likelihood sees it, with each layer's own latent term."""
+        if self.layers is None:
+            return self
+        weights = self.layers.weights
+        vectors = self.vectors[-len(weights) :]
+        return self._replace(eigenvalues=self.eigenvalues * weights, vectors=vectors, layers=None)
 
 
 class Likelihood(NamedTuple):
@@ -64,14 +76,25 @@ class Posterior(eqx.Module):
     slots: int = eqx.field(static=True)
     intercept: bool = eqx.field(static=True)
     node_effects: bool = eqx.field(static=True)
+    pooling: Pooling | None = None
+    intercept_steps: int = eqx.field(default=0, static=True)
+
+    @property
+    def layer_shape(self) -> tuple[int, ...]:
+        """The grid's leading axes: one if it has layers, and otherwise none."""
+        return self.data.outcome.shape[:-2]
+
+    @property
+    def is_intercept(self) -> np.ndarray:
+        return np.arange(self.terms) < self.intercept * math.prod(self.layer_shape)
 
     @property
     def nodes(self) -> int:
-        return self.structure.nodes(self.data.outcome.shape)
+        return sum(self.sides)
 
     @property
     def sides(self) -> tuple[int, ...]:
-        return self.structure.sides(self.data.outcome.shape)
+        return self.structure.sides(self.data.outcome.shape[-2:])
 
     @property
     def terms(self) -> int:
@@ -86,7 +109,7 @@ class Posterior(eqx.Module):
 
     def predictor(self, point: Point) -> Array:
         """Return the grid of eta."""
-        parameters = Parameters(*point[:3], node_effects=point.node_effects)
+        parameters = Parameters(*point.by_layer()[:3], node_effects=point.node_effects)
         return density.compose_predictor(self.structure, self.data, parameters, self.intercept)
 
     def observed(self, grid: Array | float) -> Array:
@@ -104,7 +127,7 @@ class Posterior(eqx.Module):
 
     def row_likelihoods(self, point: Point) -> Array:
         kernels = self.kernels(self.predictor(point), point.family)
-        return jnp.ones(len(kernels)) @ kernels
+        return (jnp.ones(kernels.shape[-2]) @ kernels).ravel()
 
     def likelihood(self, point: Point) -> Likelihood:
         """Return the exact log likelihood, less any normaliser that no parameter changes."""
@@ -134,10 +157,18 @@ class Posterior(eqx.Module):
         sums = covariates @ grid.ravel()
         if not self.intercept:
             return sums
-        return jnp.append(row_sums(jnp.ones(len(grid)) @ grid), sums)
+        return jnp.append(row_sums(jnp.ones(grid.shape[-2]) @ grid), sums)
+
+    def node_sums(self, grids: Array) -> Array:
+        """Return the gradient of `sum(grid * eta)` in the node effects, for each grid."""
+        sums = self.structure.node_sums(grids)
+        return sums.sum(-2) if self.layer_shape else sums
 
     def gradient(self, point: Point) -> Point:
-        """Return the log likelihood's gradient, from one pass over the pairs; see `scores`."""
+        """Return the log likelihood's gradient, from one pass over the pairs; see `scores`.
+
+        With layers, it takes and returns points `by_layer`.
+        """
         return self.pull_back(point, *self.scores(self.predictor(point), point.family))
 
     def pull_back(self, point: Point, residuals: Array, family: Array) -> Point:
@@ -146,9 +177,9 @@ class Posterior(eqx.Module):
         return Point(
             coefficients=self.term_sums(residuals),
             eigenvalues=0.5 * row_sums(pull * point.vectors),
-            vectors=pull * point.eigenvalues[:, None],
+            vectors=pull * point.eigenvalues[..., None],
             family=family,
-            node_effects=self.structure.node_sums(residuals) if self.node_effects else None,
+            node_effects=self.node_sums(residuals) if self.node_effects else None,
             log_node_scale=jax.tree.map(jnp.zeros_like, point.log_node_scale),
             node_correlation=jax.tree.map(jnp.zeros_like, point.node_correlation),
         )
@@ -159,7 +190,7 @@ class Posterior(eqx.Module):
     def log_prior(self, point: Point) -> Array:
         """Return the log prior of the continuous parameters, up to a constant given K."""
         scales = self.scales
-        total = density.log_coefficient_prior(point.coefficients, scales)
+        total = density.log_coefficient_prior(point.coefficients, scales, self.intercept_steps)
         total += self.log_slab(point.eigenvalues).sum()
         total += self.family.constrain(point.family, scales.dispersion, scales.prior_unit)[1]
         if point.node_effects is not None and point.log_node_scale is not None:
@@ -168,6 +199,8 @@ class Posterior(eqx.Module):
             total += point.log_node_scale.sum()
             if covariance.correlation is not None:
                 total += 2 * jnp.log(covariance.residual)
+        if self.pooling is not None and point.layers is not None:
+            total += self.pooling.log_prior(point.vectors, point.layers, point.eigenvalues != 0)
         return total
 
     def effect_covariance(self, point: Point) -> effects.Covariance:
@@ -187,14 +220,15 @@ def condition(model: Model, data: Data, slots: int | None = None) -> Posterior:
 
     At a fixed rank, `slots` pads the draws with dimensions that stay inactive.
     """
-    xp = namespace(data)
+    xp, given = namespace(data), data
     data, scales = standardise(model, data)
+    pooling = None if model.hierarchy is None else bind_pooling(model, given.outcome)
     family, outcomes, law = model.family, None, None
     # A family's own grids, such as binomial trials, are read like the data's.
     family = jax.tree.map(lambda leaf: _complete(model.structure, leaf, data.outcome), family)
     if family.normaliser_varies:
         cells = np.nonzero(model.structure.is_pair(np.empty(data.outcome.shape, bool)))
-        outcomes = tabulate(data.outcome[cells])
+        outcomes = tabulate(data.outcome[..., *cells].ravel())
     if model.selects_dimension:
         law = xp.asarray(model.prior.ssibp(model.max_rank).log_indicator_probabilities())
     flags = (
@@ -202,12 +236,14 @@ def condition(model: Model, data: Data, slots: int | None = None) -> Posterior:
         slots or model.slots,
         model.intercept,
         model.node_effects,
+        pooling,
+        intercept_steps(model, data.outcome.shape),
     )
     return Posterior(family, model.structure, data, scales, outcomes, law, *flags)
 
 
 def _complete(structure: Structure, leaf: Array, outcome: Array) -> Array:
-    if np.ndim(leaf) != 2:
+    if np.ndim(leaf) < 2:
         return leaf
     xp = namespace(leaf, outcome)
     return xp.where(xp.isnan(outcome), 1.0, structure.complete(xp.asarray(leaf, float)))

@@ -9,8 +9,13 @@ from typing import NamedTuple
 
 from jax import Array
 
+from glnem_jax.model.layers.pooling import with_persistence
 from glnem_jax.model.special import AnyArray, namespace
 from glnem_jax.model.specification import Data, Model
+
+# Over time, the intercept's steps are normal with a learned scale, which makes them Student's t.
+INTERCEPT_FREEDOM = 3
+_INTERCEPT_STEP = 0.3
 
 
 class Scales(NamedTuple):
@@ -19,7 +24,8 @@ class Scales(NamedTuple):
     to_beta: AnyArray
     from_beta: AnyArray
     prior_root: AnyArray
-    """`prior_root @ (gamma - prior_mean)` is standard normal under the prior."""
+    """`prior_root @ (gamma - prior_mean)` is standard normal under the prior, except that over
+    time the rows of later intercepts give their steps, which are jointly t."""
     prior_mean: AnyArray
     slab: AnyArray
     dispersion: AnyArray
@@ -29,12 +35,25 @@ class Scales(NamedTuple):
     outcome_unit: AnyArray
     eta_centre: AnyArray
     eta_unit: AnyArray
+    intercept_step: AnyArray
+
+
+def intercept_count(model: Model, shape: tuple[int, ...]) -> int:
+    """Return how many intercepts beta starts with."""
+    return model.intercept * math.prod(shape[:-2])
+
+
+def intercept_steps(model: Model, shape: tuple[int, ...]) -> int:
+    """Return how many intercepts are a step from the one before."""
+    is_chain = model.hierarchy is not None and model.hierarchy.is_chain
+    return model.intercept * is_chain * (shape[0] - 1)
 
 
 def standardise(model: Model, data: Data) -> tuple[Data, Scales]:
     """Return completed grids with standardised covariates, which are 0 on unobserved pairs."""
     xp, structure, prior = namespace(data), model.structure, model.prior
     shape = check_shapes(model, data)
+    data, cells = with_persistence(model, data), tuple(range(-len(shape), 0))
     outcome = structure.complete(xp.asarray(data.outcome, float))
     observed = ~xp.isnan(outcome)
     once = observed & structure.is_pair(outcome)
@@ -43,7 +62,7 @@ def standardise(model: Model, data: Data) -> tuple[Data, Scales]:
         return xp.where(observed, structure.complete(xp.asarray(grids, float)), 0)
 
     def average(grids: Array) -> Array:
-        return xp.where(once, grids, 0).sum((-2, -1), keepdims=True) / xp.maximum(once.sum(), 1)
+        return xp.where(once, grids, 0).sum(cells, keepdims=True) / xp.maximum(once.sum(), 1)
 
     covariates = xp.zeros((0, *shape)) if data.covariates is None else complete(data.covariates)
     centres = average(covariates) * model.intercept
@@ -59,18 +78,23 @@ def standardise(model: Model, data: Data) -> tuple[Data, Scales]:
     outcome_unit = eta_unit if model.family.link.name == "identity" else xp.nanstd(seen)
     outcome_unit = xp.where(outcome_unit > 0, outcome_unit, 1.0)
 
-    lead = int(model.intercept)
+    lead = intercept_count(model, shape)
     centres = xp.concatenate([xp.zeros(lead), centres.ravel()])
     spreads = xp.concatenate([xp.ones(lead), spreads.ravel()])
     is_intercept = xp.arange(len(spreads)) < lead
     to_beta = xp.diag(1 / spreads) - xp.outer(is_intercept, centres / spreads)
     identity = xp.eye(len(spreads))
     unit = eta_unit if prior.autoscale else 1.0
-    default_slab = math.sqrt(math.sqrt(math.prod(shape)) / 2)
+    # Network terms are of order 1 / n in each cell, while a data matrix's signal fills its cells.
+    nodes = math.sqrt(math.prod(shape[-2:]))
+    default_slab = math.sqrt(nodes / 2) if structure.centred else nodes / 4
+    prior_root = (identity if prior.autoscale else to_beta) / (prior.coef_scale * unit)
+    is_step = (xp.arange(len(spreads)) - 1) % max(len(spreads), 1) < intercept_steps(model, shape)
+    steps = (identity - xp.eye(len(spreads), k=-1)) / (_INTERCEPT_STEP * unit)
     scales = Scales(
         to_beta=to_beta,
         from_beta=xp.diag(spreads) + xp.outer(is_intercept, centres),
-        prior_root=(identity if prior.autoscale else to_beta) / (prior.coef_scale * unit),
+        prior_root=xp.where(is_step[:, None], steps, prior_root),
         prior_mean=is_intercept * (eta_centre if prior.autoscale else 0.0),
         slab=(prior.slab_scale or default_slab) * unit,
         dispersion=prior.dispersion_scale,
@@ -79,6 +103,7 @@ def standardise(model: Model, data: Data) -> tuple[Data, Scales]:
         outcome_unit=outcome_unit,
         eta_centre=eta_centre,
         eta_unit=eta_unit,
+        intercept_step=_INTERCEPT_STEP * unit,
     )
     return Data(outcome, covariates, offset), Scales(*(xp.asarray(x, float) for x in scales))
 
@@ -86,15 +111,25 @@ def standardise(model: Model, data: Data) -> tuple[Data, Scales]:
 def check_shapes(model: Model, data: Data) -> tuple[int, ...]:
     """Return the shape of the grid, or raise if the model and the arrays disagree."""
     shape = tuple(data.outcome.shape)
-    room = model.structure.largest_rank(shape)
+    grid = shape
+    if model.hierarchy is not None:
+        if len(shape) != 3 or shape[0] < 1 + model.hierarchy.is_chain:
+            raise ValueError(
+                "The outcome must have shape (layer, row, column), with two times or more if "
+                f"longitudinal, not {shape}."
+            )
+        grid = shape[1:]
+    room = model.structure.largest_rank(grid)
+    if model.hierarchy is not None:
+        room = min(room, *model.hierarchy.rows(shape))
     if model.slots > room:
         raise ValueError(
-            f"A network of {' by '.join(map(str, model.structure.sides(shape)))} nodes has room "
+            f"A network of {' by '.join(map(str, model.structure.sides(grid)))} nodes has room "
             f"for {room} dimensions, not {model.slots}. Lower max_rank or rank."
         )
     if data.covariates is not None and data.covariates.shape[1:] != shape:
         raise ValueError(
-            f"covariates must have shape (covariate, {shape[0]}, {shape[1]}), "
+            f"covariates must have shape (covariate, {', '.join(map(str, shape))}), "
             f"not {data.covariates.shape}."
         )
     if data.offset is not None and data.offset.shape != shape:

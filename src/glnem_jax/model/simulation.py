@@ -1,12 +1,14 @@
 """Draw parameters from the prior, and networks from parameters."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from glnem_jax.model import effects
 from glnem_jax.model.density import linear_predictor
-from glnem_jax.model.scaling import standardise
+from glnem_jax.model.scaling import INTERCEPT_FREEDOM, intercept_steps, standardise
 from glnem_jax.model.specification import Data, Model, Parameters
 
 
@@ -18,22 +20,40 @@ def simulate(
     offset: Array | None = None,
 ) -> Data:
     """Draw one network. Cells that belong to no pair, such as the diagonal, are NaN."""
+    if model.hierarchy is not None and (model.hierarchy.feedback or model.hierarchy.persistence):
+        raise ValueError("Outcomes that depend on earlier ones are drawn by simulate_layers.")
     eta = linear_predictor(model, Data(jnp.zeros(()), covariates, offset), parameters)
+    return Data(draw_outcomes(key, model, eta, parameters), covariates, offset)
+
+
+def draw_outcomes(key: Array, model: Model, eta: Array, parameters: Parameters) -> Array:
     known = model.structure.is_pair(eta) & ~jnp.isnan(eta)
     outcome = model.family.sample(key, jnp.where(known, eta, 0), parameters.family)
-    return Data(model.structure.complete(jnp.where(known, outcome, jnp.nan)), covariates, offset)
+    return model.structure.complete(jnp.where(known, outcome, jnp.nan))
 
 
-@jax.default_matmul_precision("highest")
 def sample_prior(key: Array, model: Model, data: Data) -> Parameters:
     """Draw parameters from the literal prior.
 
     `data` gives the number of nodes and of covariates, and the scales of a unit-free prior.
     """
+    if model.hierarchy is not None:
+        raise ValueError("A model with layers draws from its prior with simulate_layers.")
+    drawn = sample_common_prior(key, model, data)
+    vectors, eigenvalues = model.structure.canonical(drawn.vectors, drawn.eigenvalues)
+    return dataclasses.replace(drawn, vectors=vectors, eigenvalues=eigenvalues)
+
+
+@jax.default_matmul_precision("highest")
+def sample_common_prior(key: Array, model: Model, data: Data) -> Parameters:
+    """Draw what every model has. With layers, the eigenvalues are the dimensions' scales."""
     _, scales = standardise(model, data)
     keys = iter(jax.random.split(key, 7))
-    nodes, slots = model.structure.nodes(data.outcome.shape), model.slots
+    nodes, slots = model.structure.nodes(data.outcome.shape[-2:]), model.slots
     whitened = jax.random.normal(next(keys), scales.prior_mean.shape)
+    if steps := intercept_steps(model, data.outcome.shape):
+        chi_square = jax.random.chisquare(jax.random.fold_in(key, 7), INTERCEPT_FREEDOM)
+        whitened = whitened.at[1 : steps + 1].divide(jnp.sqrt(chi_square / INTERCEPT_FREEDOM))
     standardised = scales.prior_mean + jnp.linalg.solve(scales.prior_root, whitened)
     if model.selects_dimension:
         _, active = model.prior.ssibp(slots).sample(next(keys))
@@ -44,6 +64,6 @@ def sample_prior(key: Array, model: Model, data: Data) -> Parameters:
     if model.node_effects:
         node_parts = effects.sample_prior(next(keys), model.structure, nodes, scales.node)
     vectors = model.structure.orthonormalise(jax.random.normal(next(keys), (slots, nodes)))
-    vectors, eigenvalues = model.structure.canonical(vectors, scales.slab * eigenvalues)
+    eigenvalues *= scales.slab
     family = model.family.sample_prior(next(keys), scales.dispersion, scales.prior_unit)
     return Parameters(scales.to_beta @ standardised, eigenvalues, vectors, family, *node_parts)

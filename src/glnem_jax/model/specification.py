@@ -7,6 +7,7 @@ import equinox as eqx
 from jax import Array
 
 from glnem_jax.model.families import Family, Values
+from glnem_jax.model.layers.hierarchies import Groups, Hierarchy
 from glnem_jax.model.special import AnyArray
 from glnem_jax.model.ssibp import SSIBP
 from glnem_jax.model.structures import Structure, Symmetric
@@ -34,6 +35,14 @@ class Prior(eqx.Module):
         The scale of the half-Cauchy prior on `sigma` or `dispersion`.
     node_scale
         The scale of the half-normal prior on the standard deviation of node effects.
+    concentration_scale
+        With layers, the scale of the half-normal prior on a concentration, in multiples of n.
+    step_scale
+        Over time, the scale of the half-normal prior on the size of an eigenvalue's step, as a
+        share of its dimension's scale.
+    feedback_scale
+        The standard deviation of the feedback alpha: by default `concentration_scale` times n,
+        over the mean spectral norm of the outcomes.
     autoscale
         Whether the scales apply to standardised covariates and outcomes, so that the answer
         does not depend on their units. `False` applies them literally, as published.
@@ -46,9 +55,13 @@ class Prior(eqx.Module):
     dispersion_scale: float = eqx.field(default=1.0, static=True)
     node_scale: float = eqx.field(default=2.0, static=True)
     autoscale: bool = eqx.field(default=True, static=True)
+    concentration_scale: float = eqx.field(default=10.0, static=True)
+    step_scale: float = eqx.field(default=0.5, static=True)
+    feedback_scale: float | None = eqx.field(default=None, static=True)
 
     def __check_init__(self) -> None:
-        for name in ("alpha", "slab_scale", "coef_scale", "dispersion_scale", "node_scale"):
+        scales = "slab", "coef", "dispersion", "node", "concentration", "step", "feedback"
+        for name in ("alpha", *(f"{kind}_scale" for kind in scales)):
             value = getattr(self, name)
             if value is not None and not 0 < value < math.inf:
                 raise ValueError(f"The prior's {name} must be a positive number, not {value!r}.")
@@ -79,6 +92,9 @@ class Model(eqx.Module):
         summing to zero.
     structure
         `Symmetric()`, `Directed()` or `Bipartite(rows)`.
+    hierarchy
+        For an outcome with layers: `Multilayer()`, `Longitudinal()` or `Groups(sizes)`. Each
+        layer then has an intercept of its own, and all share the node effects.
     """
 
     family: Family
@@ -88,6 +104,7 @@ class Model(eqx.Module):
     node_effects: bool = eqx.field(default=False, static=True, kw_only=True)
     prior: Prior = eqx.field(default_factory=Prior, kw_only=True)
     structure: Structure = eqx.field(default_factory=Symmetric, kw_only=True)
+    hierarchy: Hierarchy | None = eqx.field(default=None, kw_only=True)
 
     def __check_init__(self) -> None:
         if not isinstance(self.family, Family):
@@ -97,6 +114,17 @@ class Model(eqx.Module):
         check_count("max_rank", self.max_rank, 0)
         if self.rank is not None:
             check_count("rank", self.rank, 0)
+        structure = self.structure
+        if isinstance(self.hierarchy, Groups) == structure.centred:
+            raise ValueError("The Groups hierarchy and the Rectangular structure go together.")
+        if self.node_effects and not structure.centred:
+            raise ValueError("Groups have different rows, so they cannot share node effects.")
+        is_bipartite = structure.two_sided and not structure.paired_sides
+        if is_bipartite and self.hierarchy is not None and self.hierarchy.feedback:
+            raise ValueError(
+                "A bipartite network has no feedback, as a node's neighbours are on the other "
+                "side. Use persistence alone."
+            )
 
     @property
     def slots(self) -> int:
@@ -109,7 +137,7 @@ class Model(eqx.Module):
 
 
 class Data(eqx.Module):
-    """One network, as arrays.
+    """One network, as arrays. With layers, (row, column) becomes (layer, row, column).
 
     Parameters
     ----------
@@ -124,6 +152,30 @@ class Data(eqx.Module):
     outcome: AnyArray
     covariates: AnyArray | None = None
     offset: AnyArray | None = None
+
+
+class LayerParameters(eqx.Module):
+    """The parameters that tie layers together.
+
+    Parameters
+    ----------
+    scales
+        Shape (rank,): tau, the size of a dimension's eigenvalues; exactly 0 if it is inactive.
+    concentration
+        Shape (rank, side): b, how closely a dimension's vectors follow their parent's.
+    mean_vectors
+        Shape (rank, node): the parent of exchangeable layers.
+    step
+        Over time, the standard deviation of an eigenvalue's step, as a share of its scale.
+    feedback
+        Over time, alpha, if the model has it.
+    """
+
+    scales: Array
+    concentration: Array
+    mean_vectors: Array | None = None
+    step: Array | None = None
+    feedback: Array | None = None
 
 
 class Parameters(eqx.Module):
@@ -145,6 +197,10 @@ class Parameters(eqx.Module):
         and (2,).
     node_correlation
         The correlation of a node's sender and receiver effects, if it has both.
+    layers
+        With layers, their own parameters. `eigenvalues` and `vectors` then have a first axis for
+        the layers, and beta starts with an intercept for each. Two-sided eigenvalues keep their
+        signs, so that vectors agree between layers.
     """
 
     beta: Array
@@ -154,3 +210,4 @@ class Parameters(eqx.Module):
     node_effects: Array | None = None
     node_scale: Array | None = None
     node_correlation: Array | None = None
+    layers: LayerParameters | None = None

@@ -5,6 +5,8 @@ its centred rows factor as L U, with L lower triangular and positive on the diag
 uniform on the centred Stiefel manifold and independent of L.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -12,10 +14,10 @@ from jax import Array, lax
 from glnem_jax.model.special import row_sums
 
 
-def _factor(free: Array) -> tuple[Array, Array]:
-    """Return U and the inverse of L, each with a first row for the constant that centres them."""
+def _factor(free: Array, centred: bool) -> tuple[Array, Array]:
+    """Return U and the inverse of L, with a first row for the constant if that centres them."""
     rank, nodes = free.shape
-    bordered = jnp.pad(free, ((1, 0), (0, 0)), constant_values=1)
+    bordered = jnp.pad(free, ((int(centred), 0), (0, 0)), constant_values=1)
     if nodes >= 3 * rank + 6:
         inverse = _invert(lax.linalg.cholesky(bordered @ bordered.T, symmetrize_input=False))
         return inverse @ bordered, inverse
@@ -29,23 +31,23 @@ def _invert(lower: Array) -> Array:
     return lax.linalg.triangular_solve(lower, jnp.eye(len(lower)), left_side=True, lower=True)
 
 
-@jax.custom_vjp
-def centred_qr(free: Array) -> Array:
-    """Orthonormalise the rows of a (rank, node) matrix in order, after centring them."""
-    return _factor(free)[0][1:]
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
+def centred_qr(free: Array, centred: bool = True) -> Array:
+    """Orthonormalise the rows of a (rank, node) matrix in order, by default after centring them."""
+    return _factor(free, centred)[0][centred:]
 
 
-def _forward(free: Array) -> tuple[Array, tuple[Array, Array]]:
-    vectors, inverse = _factor(free)
-    return vectors[1:], (vectors, inverse)
+def _forward(free: Array, centred: bool) -> tuple[Array, tuple[Array, Array]]:
+    vectors, inverse = _factor(free, centred)
+    return vectors[centred:], (vectors, inverse)
 
 
-def _backward(factors: tuple[Array, Array], cotangent: Array) -> tuple[Array]:
+def _backward(centred: bool, factors: tuple[Array, Array], cotangent: Array) -> tuple[Array]:
     vectors, inverse = factors
-    cotangent = jnp.pad(cotangent, ((1, 0), (0, 0)))
+    cotangent = jnp.pad(cotangent, ((int(centred), 0), (0, 0)))
     overlap = cotangent @ vectors.T
     symmetric = jnp.where(jnp.tri(len(vectors), dtype=bool), overlap, overlap.T)
-    return (inverse.T[1:] @ (cotangent - symmetric @ vectors),)
+    return (inverse.T[centred:] @ (cotangent - symmetric @ vectors),)
 
 
 centred_qr.defvjp(_forward, _backward)
@@ -63,8 +65,14 @@ def expand(vectors: Array, noise: Array) -> Array:
     return lower @ vectors
 
 
-def project_out(free: Array, vectors: Array) -> Array:
-    """Return the unit vector along the part of `free` that is centred and normal to `vectors`."""
-    residual = free - row_sums(free) / len(free)
-    residual -= (vectors @ residual) @ vectors
-    return residual * lax.rsqrt(residual @ residual)
+def residual(free: Array, vectors: Array, centred: bool) -> Array:
+    """Return the part of `free` that is normal to `vectors`, and to the constant if `centred`."""
+    if centred:
+        free -= row_sums(free) / len(free)
+    return free - (vectors @ free) @ vectors
+
+
+def project_out(free: Array, vectors: Array, centred: bool = True) -> Array:
+    """Return the unit vector along `residual`."""
+    rest = residual(free, vectors, centred)
+    return rest * lax.rsqrt(rest @ rest)

@@ -18,10 +18,15 @@ from glnem_jax.model.special import AnyArray, namespace, row_sums
 
 
 class Structure(eqx.Module):
-    """The geometry of a latent term. `vectors` is (rank, node), and a grid is (row, column)."""
+    """The geometry of a latent term. `vectors` is (rank, node), and a grid is (row, column).
+
+    `interaction`, `multiply`, `complete` and `node_sums` also take a leading axis of layers.
+    """
 
     two_sided: ClassVar[bool] = False
     """If so, the sign of an eigenvalue means nothing, as V can absorb it."""
+    centred: ClassVar[bool] = True
+    """Whether vectors sum to zero on each side."""
     paired_sides: ClassVar[bool] = False
     """Whether two sides hold the same nodes, whose two effects are then correlated."""
 
@@ -63,7 +68,7 @@ class Structure(eqx.Module):
 
     def largest_rank(self, shape: tuple[int, ...]) -> int:
         """Return the most dimensions that a grid of this shape has room for."""
-        return min(self.sides(shape)) - 1
+        return min(self.sides(shape)) - self.centred
 
     def per_side(self, function: Callable[..., AnyArray], *arrays: AnyArray) -> AnyArray:
         """Apply a function to each side of some arrays, and join the results."""
@@ -71,13 +76,15 @@ class Structure(eqx.Module):
         return namespace(parts).concatenate(parts, -1)
 
     def centre(self, array: AnyArray) -> AnyArray:
-        """Subtract each side's mean."""
+        """Subtract each side's mean, if vectors are centred."""
+        if not self.centred:
+            return array
         return self.per_side(lambda side: side - side.mean(-1, keepdims=True), array)
 
     def interaction(self, vectors: Array, eigenvalues: Array) -> Array:
         """Return the grid of latent terms."""
         sides = self.split(vectors)
-        return (sides[0] * eigenvalues[:, None]).T @ sides[-1]
+        return (sides[0] * eigenvalues[..., None]).swapaxes(-1, -2) @ sides[-1]
 
     def additive(self, effects: Array) -> Array:
         """Return the grid of node effects."""
@@ -86,7 +93,11 @@ class Structure(eqx.Module):
 
     def orthonormalise(self, free: Array) -> Array:
         """Return the vectors that a free (rank, node) matrix stands for."""
-        return self.per_side(stiefel.centred_qr, free) if len(free) else free
+        return (
+            self.per_side(lambda x: stiefel.centred_qr(x, self.centred), free)
+            if len(free)
+            else free
+        )
 
     def expand(self, vectors: Array, noise: Array) -> Array:
         """Draw a free matrix that stands for `vectors`, from standard normal noise."""
@@ -94,7 +105,7 @@ class Structure(eqx.Module):
 
     def new_vector(self, noise: Array, vectors: Array) -> Array:
         """Draw one more vector uniformly, normal to `vectors`, from standard normal noise."""
-        return self.per_side(stiefel.project_out, noise, vectors)
+        return self.per_side(lambda *side: stiefel.project_out(*side, self.centred), noise, vectors)
 
     def canonical(self, vectors: AnyArray, eigenvalues: AnyArray) -> tuple[AnyArray, AnyArray]:
         """Return the same latent term as it is reported. Leading axes are kept."""
@@ -158,7 +169,7 @@ class TwoSided(Structure):
 
     def multiply(self, vectors: Array, grid: Array) -> Array:
         rows, columns = self.split(vectors)
-        return jnp.concatenate([columns @ grid.T, rows @ grid], -1)
+        return jnp.concatenate([columns @ grid.swapaxes(-1, -2), rows @ grid], -1)
 
     def node_sums(self, grids: Array) -> Array:
         return jnp.concatenate([row_sums(grids), jnp.ones(grids.shape[-2]) @ grids], -1)
@@ -211,3 +222,9 @@ class Bipartite(TwoSided):
 
     def is_pair(self, like: AnyArray) -> Array:
         return namespace(like).ones(like.shape[-2:], bool)
+
+
+class Rectangular(Bipartite):
+    """A data matrix with `rows` rows, whose vectors need not sum to zero. It needs `Groups`."""
+
+    centred = False

@@ -122,7 +122,8 @@ class Family(eqx.Module):
         factors, total = self.unit_factors(values, unit), jnp.zeros(())
         for parameter in self.parameters:
             factor = factors.get(parameter.name, 1.0)
-            total += parameter.log_prior(values[parameter.name] / factor, scale) - jnp.log(factor)
+            total += parameter.log_prior(values[parameter.name] / factor, scale)
+            total -= parameter.size * jnp.log(factor)
         return total
 
     def sample_prior(self, key: Array, scale: Array, unit: Array) -> Values:

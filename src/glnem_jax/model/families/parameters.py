@@ -47,13 +47,28 @@ class Positive(Parameter):
     """A positive number with a half-Cauchy prior."""
 
     def constrain(self, free: Array) -> tuple[Array, Array]:
-        return jnp.exp(free[0]), free[0]
+        return jnp.exp(free).reshape(self.shape), free.sum()
 
     def log_prior(self, value: Array, scale: Array) -> Array:
-        return jnp.log(2 / (math.pi * scale)) - jnp.log1p(jnp.square(value / scale))
+        return jnp.sum(jnp.log(2 / (math.pi * scale)) - jnp.log1p(jnp.square(value / scale)))
 
     def sample_prior(self, key: Array, scale: Array) -> Array:
-        return scale * jnp.abs(jax.random.cauchy(key))
+        return scale * jnp.abs(jax.random.cauchy(key, self.shape))
+
+
+@dataclasses.dataclass(frozen=True)
+class Positives(Positive):
+    """`count` independent positive numbers."""
+
+    count: int
+
+    @property
+    def size(self) -> int:
+        return self.count
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.count,)
 
 
 @dataclasses.dataclass(frozen=True)

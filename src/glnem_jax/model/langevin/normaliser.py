@@ -46,13 +46,16 @@ def langevin_log_normaliser(concentration: ArrayLike) -> Array:
     return log_normaliser_of_squares(jnp.square(values), n) * jnp.where(finite, 1, jnp.nan)
 
 
-def log_normaliser_of_squares(squares: ArrayLike, n: int) -> Array:
-    """Return L_n from the squared singular values of M, of shape (R,). It never warns."""
+def log_normaliser_of_squares(squares: ArrayLike, n: int, active: Array | None = None) -> Array:
+    """Return L_n from the squared singular values of M, of shape (R,). It never warns.
+
+    If `active` is given, M has only the columns that it marks.
+    """
     w = saddlepoint(_as_squares(squares, n), n)
-    return _assemble(w, w, n)
+    return _assemble(w, w, n, active)
 
 
-def log_normaliser_deficit(squares: ArrayLike, n: int) -> Array:
+def log_normaliser_deficit(squares: ArrayLike, n: int, active: Array | None = None) -> Array:
     """Return L_n minus the sum of the singular values, from their squares, which must be positive.
 
     It keeps its accuracy at large concentrations, where that subtraction would cancel.
@@ -61,7 +64,7 @@ def log_normaliser_deficit(squares: ArrayLike, n: int) -> Array:
     w = saddlepoint(squares, n)
     s = jnp.sqrt(squares)
     # As w (w + n) = s^2, this first argument equals w - s.
-    return _assemble(-n * (s / (s + w + n)), w, n)
+    return _assemble(-n * (s / (s + w + n)), w, n, active)
 
 
 def saddlepoint(squares: Array, n: int) -> Array:
@@ -91,32 +94,35 @@ def _as_squares(squares: ArrayLike, n: int) -> Array:
     return squares
 
 
-def _assemble(leading: Array, w: Array, n: int) -> Array:
+def _assemble(leading: Array, w: Array, n: int, active: Array | None) -> Array:
     """Return L_n, with `leading` in place of its first term, the sum of w."""
-    rank = len(w)
-    if rank == 0:
+    if len(w) == 0:
         return jnp.zeros((), w.dtype)
-    limit = _limit(n, rank)
+    counted = np.ones(len(w), bool) if active is None else active
+    pairs, rank = counted[:, None] & counted, jnp.maximum(counted.sum(), 1)
+    limit = jnp.array([_limit(n, k) for k in range(len(w) + 1)], w.dtype)[rank]
     at_zero = -rank * (2 * rank**2 + 3 * rank - 1) / (24 * n)
     # The rest is written as one sum over pairs (a, b), so that XLA needs few kernels.
-    eye = np.eye(rank, dtype=w.dtype)
+    eye = np.eye(len(w), dtype=w.dtype)
     wa, wb = w[:, None], w[None, :]
     logs = jnp.log1p((wa + wb) / n) * (1 + eye) / 4
     single = (n - rank - 1) / 2 * jnp.log1p(w / n)
-    correction = limit / rank**2 - limit / at_zero * _second_order(wa, wb, n, eye)
+    correction = limit / rank**2 - limit / at_zero * _second_order(wa, wb, n, eye, pairs, rank)
     # Adding the small terms to the large ones one by one would round each of them.
-    return leading.sum() + jnp.sum(correction - logs - eye * single)
+    return jnp.sum(leading * counted) + jnp.sum((correction - logs - eye * single) * pairs)
 
 
-def _second_order(wa: Array, wb: Array, n: int, eye: np.ndarray) -> Array:
+def _second_order(
+    wa: Array, wb: Array, n: int, eye: np.ndarray, pairs: ArrayLike, rank: Array
+) -> Array:
     """Return an (R, R) matrix that sums to T. Sums over a third index go through g @ g."""
-    g = 1 / (n + wa + wb)
+    g = pairs / (n + wa + wb)
     ga, gb = 1 / (n + 2 * wa), 1 / (n + 2 * wb)
     twice = jnp.matmul(g, g, precision="highest")
     sums = row_sums(g)[:, None]
     k, ka = 1 + wa * g, 1 + wa * ga
     quartic = (n / 8 + wa / 2) * (g * (3 * ga + gb + g + sums + 5 * eye * g) + twice)
-    cubic = ga * k * (2 * ka + k + len(eye) + wa * sums + 7 / 3 * eye * k) / 4
+    cubic = ga * k * (2 * ka + k + rank + wa * sums + 7 / 3 * eye * k) / 4
     triangles = g * (wa + n / 3) * twice * (wa + 2 * wb + n) / 4
     return quartic - cubic - triangles
 

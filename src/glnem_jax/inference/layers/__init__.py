@@ -1,0 +1,1 @@
+"""The parts that the sampler swaps in for a model with layers."""

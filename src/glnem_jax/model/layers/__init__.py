@@ -1,0 +1,1 @@
+"""Several related matrices, whose vectors are tied by matrix Langevin priors."""
