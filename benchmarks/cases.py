@@ -37,16 +37,21 @@ def family_of(name: str) -> gj.families.Family:
     return gj.families.FAMILIES[name](**DESIGNS[name].options)
 
 
-def simulated(name: str, nodes: int, seed: int = 2027) -> pd.DataFrame:
+def simulated(name: str, nodes: int, seed: int = 2027, directed: bool = False) -> pd.DataFrame:
     """Return every pair of a network of true dimension 3: source, target, y, x1 .. x4."""
     random, design = np.random.default_rng([seed, nodes]), DESIGNS[name]
-    rows = random.choice([-1, 1], (nodes, 1)) / np.sqrt(3) + 0.1 * random.normal(size=(nodes, 3))
-    u = np.linalg.qr(rows - rows.mean(0))[0]
+
+    def frame() -> np.ndarray:
+        rows = random.choice([-1, 1], (nodes, 1)) / np.sqrt(3) + random.normal(0, 0.1, (nodes, 3))
+        return np.linalg.qr(rows - rows.mean(0))[0]
+
+    u = frame()
+    v = frame() if directed else u
     eigenvalues = random.choice([-1, 1], 3) * design.strength * nodes
     eigenvalues = eigenvalues + np.sqrt(nodes) * random.normal(size=3)
-    i, j = np.triu_indices(nodes, 1)
+    i, j = np.nonzero(1 - np.eye(nodes)) if directed else np.triu_indices(nodes, 1)
     x = random.uniform(-1, 1, (4, len(i)))
-    eta = design.intercept + [-0.5, 0.5, 0, 0] @ x + ((u * eigenvalues) @ u.T)[i, j]
+    eta = design.intercept + [-0.5, 0.5, 0, 0] @ x + ((u * eigenvalues) @ v.T)[i, j]
     y = jax.jit(family_of(name).sample)(jax.random.key(seed), eta, design.values)
     covariates = {f"x{k + 1}": column for k, column in enumerate(x)}
     return pd.DataFrame({"source": i, "target": j, "y": np.asarray(y, float)} | covariates)

@@ -20,6 +20,7 @@ parser.add_argument("family")
 parser.add_argument("max_rank", type=int)
 parser.add_argument("--draws", type=int, help="a fixed number, in place of the stopping rule")
 parser.add_argument("--out", help="save the draws here")
+parser.add_argument("--directed", action="store_true")
 add_device_option(parser)
 arguments = parser.parse_args()
 use_device(arguments.device)
@@ -29,9 +30,10 @@ outcome, *covariates = pd.read_csv(arguments.table, nrows=0).columns[2:]
 read = gj.Network.from_dyads if covariates else gj.Network.from_edges
 fit = gj.fit(
     f"{outcome} ~ {' + '.join(['1', *covariates])}",
-    read(arguments.table),
+    read(arguments.table, directed=arguments.directed),
     family=arguments.family,
     max_rank=arguments.max_rank,
+    node_effects=False,
     prior=gj.Prior(autoscale=False),
     seed=1,
     progress=False,

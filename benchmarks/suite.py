@@ -2,8 +2,8 @@
 
     python benchmarks/suite.py [CASE ...] [--device gpu]
 
-It takes about 17 minutes on two cores, nearly all of it the baseline's. On an accelerator the
-baseline runs there too, as one chain.
+By default it runs the undirected cases. That takes about 17 minutes on two cores, nearly all of
+it the baseline's. On an accelerator the baseline runs there too, as one chain.
 """
 
 import argparse
@@ -41,6 +41,7 @@ class Case(NamedTuple):
     max_rank: int
     draws: int = 5000
     baseline_draws: int = 2000
+    directed: bool = False
 
 
 CASES = {
@@ -54,13 +55,26 @@ CASES = {
     "bernoulli-200": Case(lambda: simulated("bernoulli", 200), "bernoulli", 8, 5000, 1500),
     "poisson-100": Case(lambda: simulated("poisson", 100), "poisson", 8, 10_000),
 }
+DIRECTED_CASES = {
+    "directed-100": Case(
+        lambda: simulated("bernoulli", 100, directed=True), "bernoulli", 8, 5000, 1500, True
+    ),
+    "lazega": Case(
+        lambda: gj.datasets.load_lazega().dyads[["source", "target", "tie"]],
+        "bernoulli",
+        10,
+        5000,
+        1500,
+        True,
+    ),
+}
 
 
-def effective_sizes(saved: dict[str, np.ndarray], method: str = "bulk") -> pd.Series:
+def effective_sizes(case: Case, saved: dict[str, np.ndarray], method: str = "bulk") -> pd.Series:
     """Return the effective sample size of each identified quantity, from (chain, draw) arrays."""
     family = {name: saved[name] for name in ("dispersion", "power") if name in saved}
     parameters = Parameters(saved["beta"], saved["eigenvalues"], None, family)
-    quantities = identified(Draws(parameters, np.zeros(0), {}))
+    quantities = identified(Draws(parameters, np.zeros(0), {}, case.directed))
     del quantities["log_likelihood"]
     return pd.Series({name: float(az.ess(x, method=method)) for name, x in quantities.items()})
 
@@ -68,13 +82,14 @@ def effective_sizes(saved: dict[str, np.ndarray], method: str = "bulk") -> pd.Se
 def run_ours(case: Case, table: Path) -> dict[str, float]:
     out = table.with_name("ours.npz")
     command = [sys.executable, HERE / "fit_once.py", table, case.family, str(case.max_rank)]
+    command += ["--directed"] * case.directed
     uncached = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
     started = time.perf_counter()
     cold = json.loads(subprocess.check_output(command, env=uncached))
     cold_seconds = time.perf_counter() - started if cold["converged"] else np.nan
     long = json.loads(subprocess.check_output([*command, "--draws", str(case.draws), "--out", out]))
-    rates = effective_sizes(dict(np.load(out))) / long["draws"]
-    tails = effective_sizes(dict(np.load(out)), "tail") / long["draws"]
+    rates = effective_sizes(case, dict(np.load(out))) / long["draws"]
+    tails = effective_sizes(case, dict(np.load(out)), "tail") / long["draws"]
     found = {"median": rates.median(), "slowest": rates.min(), "tail": tails.median()}
     return found | {"cold": cold_seconds} | {k: cold[k] for k in ("compile", "warmup", "megabytes")}
 
@@ -82,6 +97,7 @@ def run_ours(case: Case, table: Path) -> dict[str, float]:
 def run_baseline(case: Case, table: Path) -> dict[str, float]:
     """Run one chain on each core, and add up their rates, whether or not they agree."""
     options = ["--rank", str(case.max_rank), "--draws", str(case.baseline_draws)]
+    options += ["--directed"] * case.directed
     script = sys.executable, HERE / "numpyro_baseline.py"
     is_cpu = jax.default_backend() == "cpu"
     cores = CORES if is_cpu else CORES[:1]  # Processes would only take turns on one accelerator.
@@ -102,7 +118,9 @@ def run_baseline(case: Case, table: Path) -> dict[str, float]:
     for out in outs:
         saved = dict(np.load(out))
         draws, seconds = {k: v[None] for k, v in saved.items()}, float(saved["seconds_draws"])
-        rates, tails = (effective_sizes(draws, method) / seconds for method in ("bulk", "tail"))
+        rates, tails = (
+            effective_sizes(case, draws, method) / seconds for method in ("bulk", "tail")
+        )
         setup = float(saved["seconds_total"]) - seconds
         chains.append([rates.median(), rates.min(), tails.median(), setup / len(cores)])
     median, slowest, tail, setup = np.sum(chains, 0)
@@ -112,7 +130,8 @@ def run_baseline(case: Case, table: Path) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("cases", nargs="*", help=f"any of: {', '.join(CASES)}")
+    cases = CASES | DIRECTED_CASES
+    parser.add_argument("cases", nargs="*", help=f"any of: {', '.join(cases)}")
     add_device_option(parser)
     arguments = parser.parse_args()
     use_device(arguments.device)
@@ -120,9 +139,9 @@ def main() -> None:
     for name in arguments.cases or CASES:
         with tempfile.TemporaryDirectory() as folder:
             table = Path(folder) / "dyads.csv"
-            CASES[name].table().to_csv(table, index=False)
-            ours[name] = run_ours(CASES[name], table)
-            baseline[name] = run_baseline(CASES[name], table)
+            cases[name].table().to_csv(table, index=False)
+            ours[name] = run_ours(cases[name], table)
+            baseline[name] = run_baseline(cases[name], table)
         print(name, ours[name], baseline[name], file=sys.stderr, flush=True)
     ours, baseline = pd.DataFrame(ours).T, pd.DataFrame(baseline).T
 
