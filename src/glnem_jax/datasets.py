@@ -1,12 +1,13 @@
-"""Example networks.
+"""Example networks, and one table of groups.
 
 All but Les Misérables belong to others and are not shipped with this package. Their source files
-are downloaded on first use from fixed commits of three repositories, and checked against their
+are downloaded on first use from fixed commits of four repositories, and checked against their
 SHA-256 hashes. The collectors may have terms of their own.
 
 - trees, banana and protein: https://github.com/joshloyal/glnem (MIT licence)
-- ir90s and lazega: https://github.com/pdhoff/amen (GPL-3)
+- ir90s, lazega, coldwar and dutchcollege: https://github.com/pdhoff/amen (GPL-3)
 - pollinators: https://github.com/cran/bipartite (GPL)
+- leukemia: https://github.com/duvenaud/warped-mixtures (no licence stated)
 
 They are kept in the user's cache folder, or in the folder that the environment variable
 ``GLNEM_DATA`` names, as ``<set>/source/<file>``.
@@ -26,9 +27,12 @@ from .data import Network
 
 __all__ = [
     "load_banana",
+    "load_coldwar",
+    "load_dutchcollege",
     "load_ir90s",
     "load_lazega",
     "load_les_miserables",
+    "load_leukemia",
     "load_pollinators",
     "load_protein",
     "load_trees",
@@ -43,6 +47,9 @@ _UPSTREAM_FOLDERS = {
     "protein": _GLNEM,
     "ir90s": _AMEN,
     "lazega": _AMEN,
+    "coldwar": _AMEN,
+    "dutchcollege": _AMEN,
+    "leukemia": "duvenaud/warped-mixtures/ddcd793562587b8a26fe7f9bdfb59eb9e50ae6d4/data/",
     "pollinators": "cran/bipartite/47a85dab943bcda4cb97b86ef42d124b5a0e9cd9/data/",
 }
 _SHA256 = {
@@ -58,6 +65,9 @@ _SHA256 = {
     "ecoli.dat": "23274c2146bfd9417e94448ae05794cec63656cf6fa4fbbff0e9ba480f3d1988",
     "IR90s.RData": "200d8901b8d74b83a564f940b701198684c7d723adaf2d3bc9d5557d61e23910",
     "lazegalaw.RData": "8803b3b9015ff3b8fe2611012f85fa2a143de8faecaedb3485ba0246049acb45",
+    "coldwar.RData": "d9844459cd398f03bd9e07c76646dfc72f9c568552577c1706389a59a55825fe",
+    "dutchcollege.RData": "beb2bce0f115d9df4163b67065db02bb821c608d3b8829de5841bfff136bac12",
+    "yeoh-2002-v2_database.txt": "c9a00005e6d4a5d602f4a471dcbdde89d6b8e28a127299202f29ded4da51428a",
     "memmott1999.rda": "d7e3b13e1fded69c999d5c9978878c1ec464810adf4bedc5bbe83134cf74a89e",
 }
 
@@ -182,9 +192,10 @@ def load_lazega(layer: str = "advice") -> Network:
 
     Parameters
     ----------
-    layer : {"advice", "friendship", "cowork"}
+    layer : {"advice", "friendship", "cowork", "all"}
         The first two are directed, with 609 and 854 ties. Co-work is the same in both directions,
-        so it is an undirected network, of 378 edges.
+        so it is an undirected network, of 378 edges. ``"all"`` gives a directed network of three
+        layers, in which each co-work tie therefore counts twice.
 
     Notes
     -----
@@ -192,15 +203,66 @@ def load_lazega(layer: str = "advice") -> Network:
     no names, so ``L01`` stands for its first row.
     """
     layers = ["advice", "friendship", "cowork"]
-    if layer not in layers:
-        raise ValueError(f"There is no layer {layer!r}. The layers are: {', '.join(layers)}.")
+    if layer not in (*layers, "all"):
+        raise ValueError(
+            f"There is no layer {layer!r}. The layers are: {', '.join(layers)}; or 'all'."
+        )
     data = _read_r("lazega", "lazegalaw.RData")
-    ties, nodes = np.nan_to_num(data["Y"].sel({data["Y"].dims[2]: layer})), data["X"].to_pandas()
-    labels = np.array([f"L{row + 1:02}" for row in range(len(ties))])
-    np.fill_diagonal(ties, 0)
-    nodes = nodes.astype(int).set_axis(pd.Index(labels, name="node"))
-    edges = _edges(labels, labels, "tie", ties)
-    return Network.from_edges(edges, nodes=nodes, directed=layer != "cowork")
+    nodes = _numbered("L", data["X"])
+    labels, axis = nodes.index.to_numpy(), data["Y"].dims[2]
+    edges = {name: _ties(labels, "tie", data["Y"].sel({axis: name})) for name in layers}
+    if layer != "all":
+        return Network.from_edges(edges[layer], nodes=nodes, directed=layer != "cowork")
+    table = _stacked(edges, "layer").astype({"layer": pd.CategoricalDtype(layers)})
+    return Network.from_edges(table, nodes=nodes, directed=True, layer="layer")
+
+
+def load_coldwar() -> Network:
+    """Military relations among 66 countries, every fifth year from 1950 to 1985: undirected.
+
+    The outcome ``relation`` runs from -5 to 2: conflict is negative and cooperation positive.
+    ``np.sign(relation)`` in a formula gives the three categories conflict (-1), neither (0) and
+    cooperation (1). The dyad covariate is ``distance`` (thousands of km). The node covariates,
+    ``gdp`` (dollars) and ``polity``, change over time.
+
+    Notes
+    -----
+    Compiled by Xun Cao, as credited by the R package amen.
+
+    Only 297 of the 17,160 outcomes are not zero; 24 are below -1 and 5 are above 1. The labels are
+    not ISO codes: AUL is Australia and AUS is Austria.
+    """
+    data = _read_r("coldwar", "coldwar.RData")
+    labels, _, years = (data["cc"][axis].to_numpy() for axis in data["cc"].dims)
+    relation, distance, gdp, polity = (
+        data[name].to_numpy() for name in ("cc", "distance", "gdp", "polity")
+    )
+    dyads, nodes = {}, {}
+    for k, year in enumerate(map(int, years)):
+        dyads[year] = _upper_triangles(labels, relation=relation[..., k], distance=distance)
+        nodes[year] = pd.DataFrame({"node": labels, "gdp": gdp[:, k], "polity": polity[:, k]})
+    table = _stacked(dyads, "time").astype({"relation": int})
+    return Network.from_dyads(table, nodes=_stacked(nodes, "time"), time="time")
+
+
+def load_dutchcollege() -> Network:
+    """How 32 students rated each other at 7 times: directed, with the ordinal outcome ``rating``.
+
+    The ratings are -1 troubled, 0 don't know, 1 neutral, 2 friendly, 3 friendship and 4 best
+    friends. The node covariates are ``male``, ``smoker`` and ``program``.
+
+    Notes
+    -----
+    Collected by van de Bunt, van Duijn and Snijders (1999), Computational and Mathematical
+    Organization Theory 5:167-192. The source has no names, so ``S01`` stands for its first row.
+
+    Times 1 to 4 are three weeks apart, and later ones six. Time 1 has only 10 ratings that are not
+    0. At each later time 2 to 8 students rate everyone 0, which is probably non-response.
+    """
+    data = _read_r("dutchcollege", "dutchcollege.RData")
+    nodes, waves = _numbered("S", data["X"]), np.moveaxis(data["Y"], 2, 0)
+    edges = {k + 1: _ties(nodes.index.to_numpy(), "rating", wave) for k, wave in enumerate(waves)}
+    return Network.from_edges(_stacked(edges, "time"), nodes=nodes, directed=True, time="time")
 
 
 def load_pollinators() -> Network:
@@ -231,6 +293,31 @@ def load_les_miserables() -> Network:
     return Network.from_networkx(nx.les_miserables_graph())
 
 
+def load_leukemia() -> pd.DataFrame:
+    """Gene expression in 248 children with acute lymphoblastic leukemia, indexed by ``patient``.
+
+    The column ``group`` is the subtype: BCR (15 patients), E2A (27), Hyperdip50 (64), MLL (20),
+    T (43) or TEL (79). The other 300 columns are the probe sets whose rank within a patient varies
+    most between patients, the most variable first, with their values untransformed.
+
+    Notes
+    -----
+    Collected by Yeoh et al. (2002), Cancer Cell 1:133-143, and cut to 2,526 probe sets by de Souto
+    et al. (2008), BMC Bioinformatics 9:497. The study's 79 patients of no subtype are absent.
+
+    The values are clipped to the range 10 to 16,000, and 54% of them are exactly 10. They are far
+    from Gaussian, even after a logarithm.
+    """
+    path = _fetch("leukemia", "yeoh-2002-v2_database.txt")
+    table = pd.read_csv(path, sep="\t", header=[0, 1], index_col=0).T.astype(float)
+    patients, groups = (table.index.get_level_values(level) for level in (0, 1))
+    spread = table.rank(axis=1).var().to_numpy()
+    table = table.iloc[:, np.argsort(-spread, kind="stable")[:300]]
+    table = table.set_axis(patients.rename("patient")).rename_axis(columns=None)
+    table.insert(0, "group", [group.split("-")[0].replace(">", "") for group in groups])
+    return table
+
+
 def _upper_triangles(labels: np.ndarray, **matrices: np.ndarray) -> pd.DataFrame:
     rows, columns = np.triu_indices(len(labels), k=1)
     values = {name: matrix[rows, columns] for name, matrix in matrices.items()}
@@ -241,6 +328,21 @@ def _edges(sources: np.ndarray, targets: np.ndarray, name: str, counts: np.ndarr
     rows, columns = counts.nonzero()
     values = counts[rows, columns].astype(int)
     return pd.DataFrame({"source": sources[rows], "target": targets[columns], name: values})
+
+
+def _ties(labels: np.ndarray, name: str, matrix: Any) -> pd.DataFrame:
+    """The edges of a square matrix whose diagonal means nothing."""
+    return _edges(labels, labels, name, np.where(np.eye(len(labels)), 0, matrix))
+
+
+def _numbered(prefix: str, covariates: Any) -> pd.DataFrame:
+    """The whole-number covariates of nodes that have no names."""
+    labels = [f"{prefix}{row + 1:02}" for row in range(len(covariates))]
+    return covariates.to_pandas().astype(int).set_axis(pd.Index(labels, name="node"))
+
+
+def _stacked(tables: dict[Any, pd.DataFrame], column: str) -> pd.DataFrame:
+    return pd.concat([t.assign(**{column: k}) for k, t in tables.items()], ignore_index=True)
 
 
 def _read_r(dataset: str, name: str) -> Any:

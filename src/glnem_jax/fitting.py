@@ -28,6 +28,8 @@ def fit(
     max_rank: int = 10,
     rank: int | None = None,
     node_effects: bool | Literal["auto"] = "auto",
+    feedback: bool = False,
+    persistence: bool = False,
     prior: Prior | None = None,
     trials: str | None = None,
     missing: Literal["error", "drop"] = "error",
@@ -49,6 +51,9 @@ def fit(
     A directed or bipartite network has u_i' S v_j instead, with a position for each node as a
     sender and as a receiver. Its pairs too are independent given the parameters.
 
+    With layers or times, each has its own intercept, positions and eigenvalues. The positions are
+    drawn around a shared mean, or around those of the time before.
+
     Parameters
     ----------
     formula
@@ -66,6 +71,11 @@ def fit(
         Whether each node has its own level of activity. ``"auto"`` includes them if the formula
         has a node term, whose intervals would otherwise be too narrow, or if the network is
         directed or bipartite.
+    feedback
+        Over time, whether nodes are pulled towards their neighbours of the time before.
+    persistence
+        Over time, whether a pair's previous outcome is a covariate. Like `feedback`, it needs
+        every pair observed at every time but the last.
     prior
         The default does not depend on the data's units. See `Prior`.
     trials
@@ -110,7 +120,9 @@ def fit(
     sampler = Sampler() if sampler is None else sampler
     plan = Plan(chains, warmup, draws, target_ess, max_iterations, chosen_seed, precision, sampler)
     check_memory(network.layout, 1, 0, plan)  # Before every pair is listed.
-    design = build_design(formula, network, missing=missing, trials=trials, context=context)
+    design = build_design(
+        formula, network, missing=missing, trials=trials, context=context, persistence=persistence
+    )
     model = build_model(
         design,
         family=family,
@@ -118,6 +130,7 @@ def fit(
         max_rank=max_rank,
         rank=rank,
         node_effects=node_effects,
+        feedback=feedback,
         prior=prior,
     )
     check_memory(network.layout, len(design.terms), model.slots, plan)

@@ -1,12 +1,13 @@
 """From the arguments of `fit` to a checked `Model`."""
 
+import math
 from typing import Any, Literal
 
 import numpy as np
 import psutil
 
-from glnem_jax.data import Design
-from glnem_jax.data.grids import structure_of
+from glnem_jax.data import Design, lags
+from glnem_jax.data.grids import hierarchy_of, structure_of
 from glnem_jax.data.layout import Layout
 from glnem_jax.inference.settings import Plan
 from glnem_jax.model.families import FAMILIES, Binomial, Family, Ordinal
@@ -23,12 +24,14 @@ def build_model(
     max_rank: int = 10,
     rank: int | None = None,
     node_effects: bool | Literal["auto"] = "auto",
+    feedback: bool = False,
     prior: Prior | None = None,
 ) -> Model:
     """Return the model that these arguments of `fit` describe, or raise if it cannot be fitted."""
     if node_effects not in (True, False, "auto"):
         raise ValueError(f"node_effects must be True, False or 'auto', not {node_effects!r}.")
     layout = design.network.layout
+    lags.check_option(layout, "feedback", feedback)
     structure = structure_of(layout)
     room = structure.largest_rank(layout.shape)
     if node_effects == "auto":
@@ -42,7 +45,14 @@ def build_model(
         node_effects=bool(node_effects),
         prior=Prior() if prior is None else prior,
         structure=structure,
+        hierarchy=hierarchy_of(layout, bool(feedback), design.has_persistence),
     )
+    if feedback:
+        lags.require_complete(design.pairs, design.network._listing, "feedback")
+        if not model.slots:
+            raise ValueError(
+                "feedback=True moves the latent positions, so it needs a rank above 0."
+            )
     if model.slots > room:
         raise ValueError(f"With {layout} the rank can be at most {room}, not {rank}.")
     if not (design.terms or model.slots or model.node_effects):
@@ -53,10 +63,11 @@ def build_model(
 
 def check_memory(layout: Layout, terms: int, slots: int, plan: Plan) -> None:
     """Refuse a fit that would not fit in this machine's memory."""
-    cells, slots = layout.shape[0] * layout.shape[1], min(slots, *layout.shape)
+    cells, slots = math.prod(layout.grid), min(slots, *layout.shape)
+    frames = layout.n_layers + (layout.layers is not None)  # With the shared mean vectors.
     preparing = 8 * cells * (6 + 4 * terms)
     sampling = 4 * cells * plan.chains * (6 + 2 * terms)
-    draws = 4 * 4 * plan.chains * 2 * plan.draws * (slots + 1) * layout.n_roles
+    draws = 4 * 4 * plan.chains * 2 * plan.draws * (slots * frames + 1) * layout.n_roles
     needed, total = preparing + sampling + draws, psutil.virtual_memory().total
     if needed > total:
         remedy = "fewer draws" if draws > needed / 2 else "a subset of the nodes or fewer terms"

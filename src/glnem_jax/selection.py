@@ -47,7 +47,8 @@ class CrossValidation:
         The held-out log predictive density summed over the pairs (higher is better), and its
         standard error.
     pairs
-        One row for each observed pair: `source`, `target`, `observed`, `fold`, `log_density`.
+        One row for each observed pair: `source`, `target`, any `layer` or `time`, `observed`,
+        `fold` and `log_density`.
     folds
         One row for each fold: its `pairs` and `log_density`, and its fit's largest `r_hat`,
         smallest `ess`, and whether it `converged`.
@@ -63,8 +64,8 @@ class CrossValidation:
 
         The error is of the pair-by-pair differences, and is far smaller than either model's own.
         """
-        keys = ["source", "target", "observed", "fold"]
-        if not self.pairs[keys].equals(other.pairs[keys]):
+        mine, theirs = (each.pairs.drop(columns="log_density") for each in (self, other))
+        if not mine.equals(theirs):
             raise ValueError(
                 "These cross-validations have different pairs, outcomes or folds. Fit both models "
                 "to the same pairs, and give cross_validate the same folds and seed."
@@ -142,6 +143,9 @@ def cross_validate(
     The observed pairs are dealt at random into folds. Each fold is scored by a fresh fit in which
     its outcomes are unobserved: a pair gets the log of its density averaged over that fit's draws.
 
+    With layers or times, each pair in each of them is dealt on its own. A model with feedback or
+    persistence cannot hide outcomes, so score it with `Fit.forecast` instead.
+
     Parameters
     ----------
     fit
@@ -217,7 +221,11 @@ def compare_ranks(
     lowest = 0 if design.terms or given.node_effects else 1  # Rank 0 would have no parameters.
     check_count("max_rank", highest, lowest)
     kept: dict[str, Any] = {k: getattr(given, k) for k in ("family", "node_effects", "prior")}
-    models = [build_model(design, rank=rank, **kept) for rank in range(lowest, highest + 1)]
+    feedback = given.hierarchy is not None and given.hierarchy.feedback
+    models = [
+        build_model(design, rank=rank, feedback=feedback and rank > 0, **kept)
+        for rank in range(lowest, highest + 1)
+    ]
     masks: list[np.ndarray | None] = [None]
     if folds is not None:
         fold = _deal(fit, folds, seed)
@@ -288,6 +296,12 @@ def _plan(
 
 
 def _deal(fit: Fit, folds: int, seed: int) -> np.ndarray:
+    if (hierarchy := fit.model.hierarchy) and (hierarchy.feedback or hierarchy.persistence):
+        raise ValueError(
+            "Cross-validation hides outcomes, but feedback and persistence need every outcome of "
+            "the time before. Fit the earlier times and score fit.forecast(network) instead, or "
+            "give compare_ranks folds=None."
+        )
     return deal_folds(~np.isnan(fit.design.pairs.outcome), folds, seed)
 
 

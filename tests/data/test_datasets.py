@@ -59,6 +59,12 @@ def test_r_loaders_match_the_tidy_tables(name, layer, kind, shape, real_data, mo
     assert_frame_equal(network.nodes.reset_index()[nodes.columns], nodes, rtol=1e-12)
 
 
+def test_leukemia_matches_the_tidy_table(real_data, monkeypatch):
+    monkeypatch.setenv("GLNEM_DATA", str(real_data))
+    tidy = pd.read_csv(real_data / "leukemia/expression.csv", index_col="patient")
+    assert_frame_equal(datasets.load_leukemia(), tidy)
+
+
 def test_an_unknown_layer_lists_the_layers():
     with pytest.raises(ValueError, match="advice, friendship, cowork"):
         datasets.load_lazega("gossip")

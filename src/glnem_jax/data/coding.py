@@ -33,10 +33,22 @@ class Rows:
     target: np.ndarray
     dyad: Mapping[str, pd.Series]
     node: Mapping[str, pd.Series]
+    layer: np.ndarray | None = None
+
+    @property
+    def n_places(self) -> int:
+        """The length of the node columns: they hold each node once, or once for each layer."""
+        return max(map(len, self.node.values()), default=len(self.labels))
+
+    def places(self, end: str) -> np.ndarray:
+        """Where in the node columns each pair's ``"source"`` or ``"target"`` is."""
+        nodes, size = getattr(self, end), len(self.labels)
+        return nodes if self.layer is None or self.n_places == size else nodes + size * self.layer
 
     def name(self, row: int) -> str:
         """A pair, as messages show it."""
-        return f"the pair {name_pair(self.labels, self.source[row], self.target[row])}"
+        pair = name_pair(self.labels, self.source[row], self.target[row])
+        return f"the pair {pair}{self.layout.where(self.layer, row)}"
 
     def frame(self, names: tuple[str, ...], mask: np.ndarray) -> pd.DataFrame:
         """Some dyad columns on some rows."""
@@ -57,8 +69,8 @@ class Rows:
         return gaps
 
     def nodes_read(self, name: str, variables: Variables) -> np.ndarray:
-        """The nodes at which the formula reads a node column, with shape (end, row)."""
-        return np.array([getattr(self, end) for end in variables.ends[name]])
+        """The places at which the formula reads a node column, with shape (end, row)."""
+        return np.array([self.places(end) for end in variables.ends[name]])
 
 
 @dataclass(frozen=True)
@@ -89,7 +101,7 @@ def evaluate_terms(
     context = {
         **FUNCTIONS,
         **variables.context,
-        **node_terms(rows.source[mask], rows.target[mask], len(rows.labels)),
+        **node_terms(rows.places("source")[mask], rows.places("target")[mask], rows.n_places),
         **rows.node,
     }
     materializer = PandasMaterializer(frame, context=context)

@@ -9,7 +9,7 @@ import pandas as pd
 from formulaic import ModelSpec
 from pandas.api.types import is_numeric_dtype
 
-from . import rank
+from . import lags, rank
 from .coding import (
     Evaluation,
     Rows,
@@ -20,7 +20,7 @@ from .coding import (
 )
 from .columns import for_formula, not_a_number, take_or
 from .formula import NODE_TERMS, ParsedFormula, parse_formula
-from .labels import name_pair
+from .labels import label_pairs, name_pair
 from .listing import Listing
 from .messages import counted
 from .network import Network
@@ -40,6 +40,7 @@ class _Coding:
     spec: ModelSpec
     outcome_state: dict[str, Any]
     missing: str
+    persistence: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +50,9 @@ class Design:
     Attributes
     ----------
     pairs : Pairs
-        One row for each pair that can exist, ordered by source and then target.
+        One row for each pair that can exist, ordered by layer, source and then target.
     terms : tuple of str
-        The names of the covariates' columns, ``Intercept`` first.
+        The names of the covariates' columns, ``Intercept`` first and any ``persistence`` last.
     outcome_levels : tuple of str or None
         The labels of an ordered categorical outcome, which is coded 0, 1, 2, ...
     counts : dict
@@ -87,14 +88,35 @@ class Design:
         """Whether the formula took a name from `context`, so that its text cannot rebuild it."""
         return bool(self._coding.variables.context)
 
+    @property
+    def has_persistence(self) -> bool:
+        """Whether the last term is each pair's previous outcome."""
+        return self._coding.persistence
+
+    @property
+    def coefficients(self) -> tuple[str, ...]:
+        """The names of beta: the `terms`, with an intercept for each layer if there are any."""
+        layers = self.network.layout.layers
+        if layers is None or not self.has_intercept:
+            return self.terms
+        return (*(f"{self.terms[0]}[{label}]" for label in layers.labels), *self.terms[1:])
+
     def describe_pair(self, row: int) -> str:
         """A row of `pairs` as messages show it: ``('ECU', 'PHL')``."""
-        return name_pair(self.network.labels, self.pairs.source[row], self.pairs.target[row])
+        pairs = self.pairs
+        ends = name_pair(self.network.labels, pairs.source[row], pairs.target[row])
+        return ends + pairs.layout.where(pairs.layer, row)
+
+    def label(self, pairs: Pairs) -> pd.DataFrame:
+        """The ``source`` and ``target`` of some pairs, and their ``layer`` or ``time`` if any."""
+        return label_pairs(
+            self.network.labels, pairs.layout, pairs.source, pairs.target, pairs.layer
+        )
 
     def node_averaged_rank(self) -> int:
         """The rank of the (node, term) matrix of each node's mean covariates.
 
-        If it equals the number of terms, the coefficients are identified alongside a centred
+        If it equals the number of `coefficients`, they are identified alongside a centred
         latent structure. The condition is sufficient, not necessary.
         """
         return rank.node_averaged_rank(self.pairs, self.has_intercept)
@@ -106,6 +128,7 @@ class Design:
         nodes: NodesLike = None,
         source: str = "source",
         target: str = "target",
+        times: tuple[Any, ...] | None = None,
     ) -> Pairs:
         """Code new rows as the fitted ones were, keeping their order and orientation.
 
@@ -119,10 +142,15 @@ class Design:
             network also takes a table for each side, as its constructor does.
         source, target : str
             The columns of `table` that hold the labels.
+        times : tuple, optional
+            Times after the network's last, which the rows are then of. Any covariate that is not
+            given is as it was at the last time.
         """
         coding = self._coding
         parsed, variables = coding.parsed, coding.variables
-        rows = read_new_rows(table, nodes, source, target, self.network._listing, variables)
+        listing, is_later = self.network._listing, times is not None
+        listing = listing if times is None else listing.carried_to(times)
+        rows = read_new_rows(table, nodes, source, target, listing, variables, is_later)
         outcome = np.full(len(rows.source), np.nan)
         if all(name in rows.dyad for name in variables.outcome):
             outcome, _ = evaluate_outcome(parsed.outcome, variables, rows, coding.outcome_state)
@@ -137,7 +165,11 @@ class Design:
             parts.append((complete, evaluation))
         if coding.missing == "error":
             _refuse_gaps(gaps, ~np.isnan(outcome), rows, variables)
-        return _assemble(rows, outcome, parts, gaps, len(self.terms), variables.trials)
+        n_terms = len(self.terms) - coding.persistence
+        pairs = _assemble(rows, outcome, parts, gaps, n_terms, variables.trials)
+        if coding.persistence:
+            return lags.with_lag(pairs, None if is_later else self.pairs)
+        return pairs
 
 
 def build_design(
@@ -147,6 +179,7 @@ def build_design(
     missing: Literal["error", "drop"] = "error",
     trials: str | None = None,
     context: Mapping[str, Any] | None = None,
+    persistence: bool = False,
 ) -> Design:
     """Evaluate a formula on every pair of a network, and check the result.
 
@@ -165,6 +198,8 @@ def build_design(
         The dyad column that holds the binomial number of trials.
     context : mapping, optional
         Further functions and constants for the formula. Columns take precedence.
+    persistence : bool
+        Whether to add each pair's outcome at the time before as a last term.
 
     Examples
     --------
@@ -180,8 +215,10 @@ def build_design(
     if missing not in ("error", "drop"):
         raise ValueError(f"missing= must be 'error' or 'drop', not {missing!r}.")
     listing = network._listing
+    lags.check_option(listing.layout, "persistence", persistence)
     parsed = parse_formula(formula, [name for name in listing.values if name != trials])
     variables = find_variables(parsed, listing, trials, context or {})
+    listing.refuse_absent(list(variables.outcome))
     rows = _all_rows(listing, variables)
 
     outcome_state: dict[str, Any] = {}
@@ -201,7 +238,12 @@ def build_design(
     terms = tuple(fitted.columns.columns[: fitted.columns.shape[1] - parsed.n_offsets])
     pairs = _assemble(rows, outcome, parts, gaps, len(terms), trials)
     rank.refuse_constant([name for name, v in factor_levels(fitted.spec).items() if len(v) < 2])
-    rank.require_full_rank(pairs.covariates, used, terms, parsed.has_intercept)
+    if persistence:
+        lags.require_complete(pairs, listing, "persistence")
+        if lags.PERSISTENCE in terms:
+            raise ValueError(f"persistence=True adds a term {lags.PERSISTENCE!r}. Rename yours.")
+        pairs, terms = lags.with_lag(pairs, pairs), (*terms, lags.PERSISTENCE)
+    rank.require_full_rank(pairs, used, terms, parsed.has_intercept)
     counts = {
         "used": int(used.sum()),
         "unobserved": int((~observed).sum()),
@@ -209,7 +251,7 @@ def build_design(
         "self pairs left out": listing.n_self_left_out,
         "dropped for missing covariates": int((observed & ~used).sum()),
     }
-    coding = _Coding(parsed, variables, fitted.spec, outcome_state, missing)
+    coding = _Coding(parsed, variables, fitted.spec, outcome_state, missing, bool(persistence))
     return Design(formula, network, pairs, terms, levels, counts, coding)
 
 
@@ -220,19 +262,22 @@ def _all_rows(listing: Listing, variables: Variables) -> Rows:
         names.append(variables.trials)
         if not is_numeric_dtype(trials := listing.values[variables.trials]):
             raise ValueError(not_a_number(trials, listing.name_listed))
-    source, target, listed = listing.all_pairs()
+    keys, layout = listing.all_keys(), listing.layout
+    listed = listing.rows_of(keys)
     zeros = listing.unlisted == "zero" and listing.n_unlisted > 0
+    unknown = (listed < 0) & listing.is_absent(keys)
     dyad = {}
     for name in names:
         column = for_formula(listing.values[name])
         if is_numeric_dtype(column):
-            dyad[name] = pd.Series(take_or(column.to_numpy(), listed, 0 if zeros else np.nan))
-            continue
-        fill = _zero_level(listing.values[name], listing) if zeros else -1
-        codes = take_or(column.cat.codes.to_numpy(), listed, fill)
-        dyad[name] = pd.Series(pd.Categorical.from_codes(codes, dtype=column.dtype))
+            cells = pd.Series(take_or(column.to_numpy(), listed, 0 if zeros else np.nan))
+        else:
+            fill = _zero_level(listing.values[name], listing) if zeros else -1
+            codes = take_or(column.cat.codes.to_numpy(), listed, fill)
+            cells = pd.Series(pd.Categorical.from_codes(codes, dtype=column.dtype))
+        dyad[name] = cells.mask(unknown) if unknown.any() else cells
     node = listing.node_columns(variables.node)
-    return Rows(listing.layout, listing.nodes.index, source, target, dyad, node)
+    return Rows(layout, listing.labels, *layout.ends(keys), dyad, node, layout.layer_of(keys))
 
 
 def _zero_level(column: pd.Series, listing: Listing) -> int:
@@ -286,8 +331,9 @@ def _describe_gaps(
             example = rows.name(row)
             if name in rows.node:
                 ends = rows.nodes_read(name, variables)[:, row]
-                node = ends[rows.node[name].iloc[ends].isna().argmax()]
+                node = ends[rows.node[name].iloc[ends].isna().argmax()] % len(rows.labels)
                 example = f"those of the node {rows.labels[node]!r}"
+                example += rows.layout.where(rows.layer, row)
             parts.append(f"{name!r} on {counted(int(gap.sum()), 'pair')}, such as {example}")
     return "; ".join(parts)
 
@@ -331,4 +377,5 @@ def _assemble(
         offset=offset,
         trials=None if trials is None else rows.dyad[trials].to_numpy(copy=True),
         layout=rows.layout,
+        layer=rows.layer,
     )

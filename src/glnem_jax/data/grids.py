@@ -6,6 +6,7 @@ import numpy as np
 
 from glnem_jax.data.layout import Layout
 from glnem_jax.data.pairs import Pairs
+from glnem_jax.model.layers.hierarchies import Hierarchy, Longitudinal, Multilayer
 from glnem_jax.model.posterior import Posterior, condition
 from glnem_jax.model.specification import Data, Model
 from glnem_jax.model.structures import Bipartite, Directed, Structure, Symmetric
@@ -18,11 +19,25 @@ def structure_of(layout: Layout) -> Structure:
     return (Directed if layout.two_sided else Symmetric)(self_pairs=layout.self_pairs)
 
 
+def hierarchy_of(layout: Layout, feedback: bool, persistence: bool) -> Hierarchy | None:
+    """Return the relation between a network's layers, if it has any."""
+    if layout.layers is None:
+        return None
+    return Longitudinal(feedback, persistence) if layout.layers.name == "time" else Multilayer()
+
+
+def as_data(model: Model, pairs: Pairs) -> Data:
+    """Return the grids of `pairs`, less the intercept and the lag, which the model adds itself."""
+    grid, covariates = pairs.matrix, pairs.covariates[:, int(model.intercept) :]
+    if model.hierarchy is not None and model.hierarchy.persistence:
+        covariates = covariates[:, :-1]
+    offset = grid(pairs.offset) if np.nan_to_num(pairs.offset).any() else None
+    return Data(grid(pairs.outcome), grid(covariates.T), offset)
+
+
 def bind(model: Model, pairs: Pairs, *, slots: int | None = None) -> Posterior:
     """Return the posterior of `model` given the observed rows of `pairs`."""
-    grid = pairs.matrix
     if pairs.trials is not None:
-        model = dataclasses.replace(model, family=model.family.with_trials(grid(pairs.trials)))
-    offset = grid(pairs.offset) if np.nan_to_num(pairs.offset).any() else None
-    covariates = grid(pairs.covariates[:, int(model.intercept) :].T)
-    return condition(model, Data(grid(pairs.outcome), covariates, offset), slots)
+        family = model.family.with_trials(pairs.matrix(pairs.trials))
+        model = dataclasses.replace(model, family=family)
+    return condition(model, as_data(model, pairs), slots)

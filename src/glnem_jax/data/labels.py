@@ -148,6 +148,20 @@ def align(given: pd.Index, labels: pd.Index, where: str, known: str) -> np.ndarr
     return locate(labels, given, known, where)
 
 
+def label_pairs(
+    labels: pd.Index,
+    layout: Layout,
+    source: np.ndarray,
+    target: np.ndarray,
+    layer: np.ndarray | None,
+) -> pd.DataFrame:
+    """The first columns of a table of pairs."""
+    columns = {"source": labels[source], "target": labels[target]}
+    if layout.layers is not None:
+        columns[layout.layers.name] = layout.layers.index[layer]
+    return pd.DataFrame(columns)
+
+
 def name_pair(labels: pd.Index, source: int, target: int) -> str:
     """A pair as messages show it."""
     return f"({labels[source]!r}, {labels[target]!r})"

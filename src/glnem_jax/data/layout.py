@@ -1,10 +1,12 @@
 """Which nodes make pairs, and where each pair sits in the model's arrays."""
 
+import math
 from collections.abc import Sequence, Sized
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
 Kind = Literal["undirected", "directed", "bipartite"]
 SIDES = ("sender", "receiver")
@@ -26,8 +28,30 @@ def choose_kind(directed: bool, bipartite: bool, self_pairs: bool) -> Kind:
 
 
 @dataclass(frozen=True)
+class Layers:
+    """A network's layers, or its times in order."""
+
+    name: Literal["layer", "time"]
+    labels: tuple[Any, ...]
+    """Text; or numbers, for times that are."""
+    column: str
+    """What the user's tables call them."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def index(self) -> pd.Index:
+        return pd.Index(self.labels, name=self.name)
+
+    def where(self, layer: int) -> str:
+        """One of them, as messages show it: ``at time 1950`` or ``in layer 'advice'``."""
+        return f"{'at' if self.name == 'time' else 'in'} {self.name} {self.labels[layer]!r}"
+
+
+@dataclass(frozen=True)
 class Layout:
-    """A grid with a row for each source and a column for each target.
+    """A grid with a row for each source and a column for each target, in each layer if any.
 
     Three numberings meet here:
 
@@ -41,11 +65,14 @@ class Layout:
     kind: Kind
     shape: tuple[int, int]
     self_pairs: bool = False
+    layers: Layers | None = None
 
     @classmethod
-    def of(cls, kind: Kind, groups: Sequence[Sized], self_pairs: bool) -> "Layout":
+    def of(
+        cls, kind: Kind, groups: Sequence[Sized], self_pairs: bool, layers: Layers | None = None
+    ) -> "Layout":
         """The layout of one group of nodes, or of a bipartite network's two."""
-        layout = cls(kind, (len(groups[0]), len(groups[-1])), bool(self_pairs))
+        layout = cls(kind, (len(groups[0]), len(groups[-1])), bool(self_pairs), layers)
         if min(layout.shape) < 2:
             where = " on each side" if kind == "bipartite" else ""
             counts = " and ".join(str(len(group)) for group in groups)
@@ -56,6 +83,21 @@ class Layout:
     def two_sided(self) -> bool:
         """Whether sending and receiving have parameters of their own."""
         return self.kind != "undirected"
+
+    @property
+    def n_layers(self) -> int:
+        """The number of matrices, which is 1 for a single network."""
+        return 1 if self.layers is None else len(self.layers)
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        """The shape of the model's arrays: `shape`, after an axis for the layers if any."""
+        return self.shape if self.layers is None else (self.n_layers, *self.shape)
+
+    @property
+    def single(self) -> "Layout":
+        """The layout of one layer."""
+        return replace(self, layers=None)
 
     @property
     def first_column(self) -> int:
@@ -94,15 +136,16 @@ class Layout:
     def n_pairs(self) -> int:
         rows, columns = self.shape
         if self.kind == "bipartite":
-            return rows * columns
-        return rows * (rows - 1) // (1 if self.two_sided else 2) + rows * self.self_pairs
+            return rows * columns * self.n_layers
+        between = rows * (rows - 1) // (1 if self.two_sided else 2)
+        return (between + rows * self.self_pairs) * self.n_layers
 
     def is_pair(self) -> np.ndarray:
         """A grid that marks one cell for each pair."""
         marks = np.ones(self.shape, bool)
         if self.kind != "bipartite":
             np.fill_diagonal(marks, self.self_pairs)
-        return marks if self.two_sided else np.triu(marks)
+        return np.broadcast_to(marks if self.two_sided else np.triu(marks), self.grid).copy()
 
     def cells(self, source: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The row and column of each pair of nodes, the same either way round if undirected."""
@@ -114,19 +157,39 @@ class Layout:
         """The roles that the two nodes of each pair have in it."""
         return source, target + (self.sides[-1].start - self.first_column)
 
-    def keys(self, source: np.ndarray, target: np.ndarray) -> np.ndarray:
-        """One number for each pair of nodes."""
+    def keys(
+        self, source: np.ndarray, target: np.ndarray, layer: np.ndarray | None = None
+    ) -> np.ndarray:
+        """One number for each pair of nodes in each layer."""
         row, column = self.cells(source, target)
-        return row.astype(np.int64) * self.shape[1] + column
+        keys = row.astype(np.int64) * self.shape[1] + column
+        return keys if layer is None else keys + layer.astype(np.int64) * math.prod(self.shape)
 
     def ends(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The source and target nodes of each key."""
-        row, column = np.divmod(keys, self.shape[1])
+        row, column = np.divmod(keys % math.prod(self.shape), self.shape[1])
         return row.astype(np.int32), (column + self.first_column).astype(np.int32)
+
+    def layer_of(self, keys: np.ndarray) -> np.ndarray | None:
+        """The layer of each key, if there are layers."""
+        return None if self.layers is None else (keys // math.prod(self.shape)).astype(np.int32)
+
+    def in_every_layer(self, keys: np.ndarray) -> np.ndarray:
+        """The keys that one layer's pairs have in each layer in turn."""
+        starts = np.arange(self.n_layers)[:, None] * math.prod(self.shape)
+        return (starts + keys % math.prod(self.shape)).ravel()
+
+    def where(self, layer: np.ndarray | None, row: int) -> str:
+        """A row's layer as messages show it, after a space; or nothing."""
+        return "" if self.layers is None or layer is None else f" {self.layers.where(layer[row])}"
 
     def __str__(self) -> str:
         rows, columns = self.shape
-        return f"{rows:,} by {columns:,} nodes" if self.kind == "bipartite" else f"{rows:,} nodes"
+        nodes = f"{rows:,} by {columns:,} nodes" if self.kind == "bipartite" else f"{rows:,} nodes"
+        if self.layers is None:
+            return nodes
+        name = self.layers.name
+        return f"{nodes} {'at' if name == 'time' else 'in'} {self.n_layers:,} {name}s"
 
 
 def _consecutive(sizes: Sequence[int]) -> tuple[slice, ...]:

@@ -1,7 +1,7 @@
 """The stored form of a network: its nodes, and only the pairs that were listed."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,7 @@ class Listing:
         Which nodes make pairs. It gives each pair a key.
     nodes
         Node covariates, indexed by label. The two sides of a bipartite network may share labels.
+        If they were given by layer, it has every node for one layer after another.
     keys, values
         The listed pairs in increasing order, and their columns.
     unlisted
@@ -36,6 +37,9 @@ class Listing:
         Whether the user has confirmed that unlisted pairs are unobserved.
     n_self_left_out, n_repeats
         Self pairs that were left out, and rows that repeated another.
+    present
+        If the nodes were given by layer, which are there, with shape (layer, node). A pair with an
+        absent node is unobserved.
     """
 
     layout: Layout
@@ -47,6 +51,12 @@ class Listing:
     confirmed: bool
     n_self_left_out: int
     n_repeats: int
+    present: np.ndarray | None = None
+
+    @property
+    def labels(self) -> pd.Index:
+        """Each node's label."""
+        return self.nodes.index[: self.layout.n_nodes]
 
     @property
     def n_pairs(self) -> int:
@@ -54,31 +64,90 @@ class Listing:
         return self.layout.n_pairs - len(self.impossible)
 
     @property
+    def n_absent(self) -> int:
+        """The number of pairs that can exist and have an absent node."""
+        if self.present is None:
+            return 0
+        single = self.layout.single
+        rows, columns = (self.present[:, single.groups[k]].sum(1).tolist() for k in (0, -1))
+        among = sum(replace(single, shape=s).n_pairs for s in zip(rows, columns, strict=True))
+        return self.layout.n_pairs - among - int(self.is_absent(self.impossible).sum())
+
+    @property
     def n_unlisted(self) -> int:
-        """The number of pairs that can exist and are not listed."""
-        return self.n_pairs - len(self.keys)
+        """The number of pairs of present nodes that can exist and are not listed."""
+        return self.n_pairs - self.n_absent - int((~self.is_absent(self.keys)).sum())
+
+    def is_absent(self, keys: np.ndarray) -> np.ndarray:
+        """Which pairs have a node that is absent from their layer."""
+        if self.present is None:
+            return np.zeros(len(keys), bool)
+        layer, (source, target) = self.layout.layer_of(keys), self.layout.ends(keys)
+        return ~(self.present[layer, source] & self.present[layer, target])
 
     def name_node(self, row: int) -> str:
-        """A node, as messages show it."""
-        return f"the node {self.nodes.index[row]!r}"
+        """A row of `nodes`, as messages show it."""
+        layer = None if self.present is None else np.array([row // self.layout.n_nodes])
+        return f"the node {self.nodes.index[row]!r}{self.layout.where(layer, 0)}"
+
+    def name_key(self, key: int) -> str:
+        """A pair, as messages show it."""
+        keys = np.array([key])
+        (source,), (target,) = self.layout.ends(keys)
+        where = self.layout.where(self.layout.layer_of(keys), 0)
+        return f"the pair {name_pair(self.labels, source, target)}{where}"
 
     def name_listed(self, row: int) -> str:
         """A listed pair, as messages show it."""
-        ends = map(int, self.layout.ends(self.keys[row]))
-        return f"the pair {name_pair(self.nodes.index, *ends)}"
+        return self.name_key(self.keys[row])
 
-    def all_pairs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Source, target and row of `values` (-1 if unlisted) of every pair that can exist."""
+    def all_keys(self) -> np.ndarray:
+        """The keys of every pair that can exist, in increasing order."""
         possible = self.layout.is_pair().ravel()
         possible[self.impossible] = False
-        keys = np.flatnonzero(possible)
-        rows = np.full(len(keys), -1)
-        rows[np.searchsorted(keys, self.keys)] = np.arange(len(self.keys))
-        return *self.layout.ends(keys), rows
+        return np.flatnonzero(possible)
+
+    def rows_of(self, keys: np.ndarray) -> np.ndarray:
+        """Each pair's row of `values`, or -1 if it is not listed."""
+        rows = np.searchsorted(self.keys, keys)
+        return np.where(np.append(self.keys, -1)[rows] == keys, rows, -1)
+
+    def carried_to(self, times: tuple[Any, ...]) -> "Listing":
+        """A listing of later times, at each of which everything is as it was at the last."""
+        layout, count = self.layout, len(times)
+        assert layout.layers is not None
+        later = replace(layout, layers=replace(layout.layers, labels=times))
+        rows, barred = (
+            np.flatnonzero(layout.layer_of(keys) == layout.n_layers - 1)
+            for keys in (self.keys, self.impossible)
+        )
+        nodes, present = self.nodes, self.present
+        if present is not None:
+            nodes = nodes.iloc[np.tile(np.arange(-layout.n_nodes, 0), count)]
+            present = np.tile(present[-1], (count, 1))
+        return replace(
+            self,
+            layout=later,
+            nodes=nodes,
+            present=present,
+            keys=later.in_every_layer(self.keys[rows]),
+            values=self.values.iloc[np.tile(rows, count)].reset_index(drop=True),
+            impossible=later.in_every_layer(self.impossible[barred]),
+        )
 
     def node_columns(self, names: tuple[str, ...]) -> dict[str, pd.Series]:
         """Copies of some node columns, as a formula sees them."""
         return {name: for_formula(self.nodes[name]).reset_index(drop=True).copy() for name in names}
+
+    def refuse_absent(self, columns: list[str]) -> None:
+        """Stop if a pair with an absent node has an outcome, which is made from `columns`."""
+        known = self.values[columns].notna().all(axis=1).to_numpy()
+        if (rows := known & self.is_absent(self.keys)).any():
+            raise ValueError(
+                f"There is an outcome for {self.name_listed(int(rows.argmax()))}, where the node "
+                f"table has no row for one of its nodes ({counted(int(rows.sum()), 'pair')} "
+                "affected). Add the node's row if it was there; if not, empty the outcome."
+            )
 
     def refuse_edge_list(self, columns: list[str]) -> None:
         """Stop if unlisted pairs count as unobserved although none of `columns` holds a zero."""
@@ -112,9 +181,11 @@ def make_listing(
     unlisted: Unlisted,
     impossible: np.ndarray,
     confirmed: bool = False,
+    layer: np.ndarray | None = None,
+    present: np.ndarray | None = None,
 ) -> Listing:
     """Sort the rows, merge those that repeat a pair, and set aside self and impossible pairs."""
-    keys = layout.keys(source, target)
+    keys = layout.keys(source, target, layer)
     wanted = (source != target) | layout.self_pairs
     rows = np.flatnonzero(wanted & ~np.isin(keys, impossible))
     rows = rows[np.argsort(keys[rows], kind="stable")]
@@ -135,7 +206,8 @@ def make_listing(
             raise ValueError(
                 f"Column {name!r} is {column.iloc[a]} for "
                 f"{name_pair(nodes.index, source[a], target[a])} but {column.iloc[b]} for "
-                f"{name_pair(nodes.index, source[b], target[b])}, and a pair can have one value "
+                f"{name_pair(nodes.index, source[b], target[b])}"
+                f"{layout.where(layout.layer_of(keys), a)}, and a pair can have one value "
                 f"only ({counted(len(np.unique(keys[first[differs]])), 'pair')} affected). "
                 + _repeat_advice(layout, reversed_pair=source[a] != source[b])
             )
@@ -151,6 +223,7 @@ def make_listing(
         confirmed=bool(confirmed),
         n_self_left_out=n_self_left_out,
         n_repeats=len(second),
+        present=present,
     )
 
 
@@ -161,6 +234,8 @@ def _repeat_advice(layout: Layout, reversed_pair: bool) -> str:
             "row, by their sum, mean or maximum."
         )
     advice = "Keep one row for each pair, or combine its rows."
+    if layout.layers is None:
+        advice += " If they belong to different layers or times, pass layer= or time=."
     if layout.two_sided:
         return advice
     return f"{advice} If they are its two directions, swap the ends of one and pass directed=True."

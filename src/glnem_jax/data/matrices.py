@@ -9,10 +9,11 @@ from pandas.api.types import is_list_like
 from scipy import sparse
 
 from .labels import align, distinct_labels, name_pair
-from .layout import Kind, Layout
+from .layers import Name, locate_layers, read_layers
+from .layout import Kind, Layers, Layout
 from .listing import Listing, agree, make_listing
 from .messages import LOOKS_DIRECTED
-from .nodes import NodesLike, read_nodes, stack
+from .nodes import NodesLike, arrange, read_nodes
 from .sources import impossible_keys
 from .tables import Table
 
@@ -29,41 +30,99 @@ def from_matrices(
     nodes: NodesLike,
     impossible: Any,
     self_pairs: bool,
+    axis: tuple[Name, Any] | None = None,
 ) -> Listing:
     """Read an adjacency matrix. Without covariates, only its non-zero entries are stored."""
     if "y" in covariates:
         raise ValueError("The outcome is called 'y', so give the covariate 'y' another name.")
-    where = "the adjacency matrix"
-    outcome, groups = _read_matrix(matrix, kind, _given_labels(labels, kind), where, "labels=")
-    if labels is None and not isinstance(matrix, pd.DataFrame):
+    where, groups = "the adjacency matrix", _given_labels(labels, kind)
+    layers = None if axis is None else _find_layers(matrix, *axis)
+    given, outcomes, known = _by_layer(matrix, layers, where), [], "labels="
+    for place, values in given.items():
+        outcome, found = _read_matrix(values, kind, groups, place, known)
+        known, groups = place if groups is None else known, found
+        outcomes.append(outcome)
+    assert groups is not None
+    if labels is None and not isinstance(next(iter(given.values())), pd.DataFrame):
         where += " (numbered from 0 unless you pass labels=)"
-    matrices = {"y": outcome} | {
-        str(name): _read_matrix(values, kind, groups, f"the covariate matrix {name!r}", where)[0]
-        for name, values in covariates.items()
-    }
-    frames = [
-        pd.DataFrame(index=index)
-        if part is None
-        else part.frame().iloc[align(part.labels, index, "the node table", where)].set_axis(index)
-        for index, part in zip(groups, read_nodes(nodes, groups), strict=True)
-    ]
-    frame, layout = stack(frames), Layout.of(kind, groups, self_pairs)
+    matrices = {"y": outcomes}
+    for name, values in covariates.items():
+        each = _by_layer(values, layers, f"the covariate matrix {name!r}")
+        matrices[str(name)] = [_read_matrix(m, kind, groups, k, where)[0] for k, m in each.items()]
+    parts = read_nodes(nodes, groups, layers)
+    for index, part in zip(groups, parts, strict=True):
+        if part is not None:
+            align(part.nodes, index, "the node table", where)
+    layout = Layout.of(kind, groups, self_pairs, layers)
+    frame, present = arrange(parts, groups, layout)
 
-    row, column = np.indices(layout.shape).reshape(2, -1) if covariates else outcome.nonzero()
-    keep = (row <= column) | layout.two_sided
-    if kind != "bipartite" and not self_pairs:
-        # An empty diagonal is how a matrix says "no self pairs": there is nothing to count.
-        keep &= (row != column) | (np.nan_to_num(outcome.diagonal()) != 0)[row]
-    row, column = row[keep], column[keep]
+    # A zero for an absent node is listed, so that it is refused and not taken for unobserved.
+    is_dense = bool(covariates) or (present is not None and not present.all())
+    cells = [_listed_cells(outcome, layout, is_dense) for outcome in outcomes]
+    columns = {
+        name: np.concatenate([_entries(each[k % len(each)], *at) for k, at in enumerate(cells)])
+        for name, each in matrices.items()
+    }
+    row, column = np.concatenate(cells, 1)
+    layer = np.repeat(np.arange(len(cells)), [at.shape[1] for at in cells])
     return make_listing(
         layout,
         frame,
         row,
         column + layout.first_column,
-        Table(pd.DataFrame({k: _entries(m, row, column) for k, m in matrices.items()}), where),
+        Table(pd.DataFrame(columns), where),
         unlisted="zero",
         impossible=impossible_keys(impossible, frame.index, layout),
+        layer=None if layers is None else layer,
+        present=present,
     )
+
+
+def _listed_cells(outcome: Any, layout: Layout, is_dense: bool) -> np.ndarray:
+    row, column = np.indices(layout.shape).reshape(2, -1) if is_dense else outcome.nonzero()
+    keep = (row <= column) | layout.two_sided
+    if layout.kind != "bipartite" and not layout.self_pairs:
+        # An empty diagonal is how a matrix says "no self pairs": there is nothing to count.
+        keep &= (row != column) | (np.nan_to_num(outcome.diagonal()) != 0)[row]
+    return np.array([row[keep], column[keep]])
+
+
+def _is_stack(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return len(value) > 0 and len(np.shape(value[0])) == 2
+    return isinstance(value, Mapping) or len(np.shape(value)) == 3
+
+
+def _keys(matrices: Any, name: Name) -> Table:
+    keys = list(matrices) if isinstance(matrices, Mapping) else range(len(matrices))
+    return Table(pd.DataFrame({name: keys}), "the matrices' keys")
+
+
+def _find_layers(matrices: Any, name: Name, flag: Any) -> Layers:
+    if flag is not True or not _is_stack(matrices):
+        raise TypeError(
+            f"For {name}s, pass {name}=True with a dict of matrices by {name}, or with an array "
+            f"of shape ({name}, source, target)."
+        )
+    return read_layers(_keys(matrices, name), name, name)
+
+
+def _by_layer(value: Any, layers: Layers | None, where: str) -> dict[str, Any]:
+    """Each layer's matrix, or the one that all share, under the name that messages give it."""
+    if not _is_stack(value):
+        return {where: value}
+    if layers is None:
+        raise TypeError(
+            f"Expected a 2-D array, a sparse matrix or a data frame for {where}, but got several. "
+            "If they are layers or times, pass layer=True or time=True."
+        )
+    order = locate_layers(_keys(value, layers.name), layers.name, layers)
+    if sorted(order) != list(range(len(layers))):
+        raise ValueError(
+            f"Give {where} once, or once for each of the {len(layers)} {layers.name}s."
+        )
+    matrices = list(value.values() if isinstance(value, Mapping) else value)
+    return {f"{where} {layers.where(order[k])}": matrices[k] for k in np.argsort(order)}
 
 
 def _given_labels(labels: Iterable[Any] | None, kind: Kind) -> Groups | None:

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from . import matrices, sources, storage
+from .labels import label_pairs
+from .layers import choose_axis
 from .layout import SIDES, Layout, choose_kind
 from .listing import Listing
 from .messages import quoted
@@ -19,6 +21,8 @@ from .tables import TableLike
 @dataclass(frozen=True, eq=False, repr=False)
 class Network:
     """An undirected, directed or bipartite network with its covariates. It cannot be changed.
+
+    It may have several layers, or several times, on the same nodes.
 
     Build one with `from_dyads`, `from_edges`, `from_adjacency` or `from_networkx`.
 
@@ -82,10 +86,13 @@ class Network:
             Whether (a, b) and (b, a) are two pairs. If not, either orientation names the pair.
         bipartite : bool
             Whether sources and targets are two sets of nodes, which may share labels.
-        layer, time
-            Not supported yet.
+        layer, time : str, optional
+            The column that says which layer a row is in, or which time it is at. Times are
+            numbers, dates or an ordered Categorical, and are treated as equally spaced. If
+            `nodes` has this column too, its covariates may vary, and a node is **absent** wherever
+            it has no row: its pairs there are unobserved. If `impossible` lacks the column, its
+            pairs are impossible throughout.
         """
-        _refuse_unsupported(layer=layer, time=time)
         listing = sources.from_table(
             table,
             kind=choose_kind(directed, bipartite, self_pairs),
@@ -96,6 +103,7 @@ class Network:
             impossible=impossible,
             self_pairs=self_pairs,
             confirmed=confirm_unobserved,
+            axis=choose_axis(layer, time),
         )
         listing.refuse_edge_list(list(listing.values.columns))
         return cls(listing)
@@ -121,9 +129,11 @@ class Network:
         the table has a ``y`` of its own. No column can be a covariate, since its values on the
         other pairs are unknown. Isolated nodes come from `nodes`.
 
+        With `layer` or `time`, a node with no edge in one of them has zeros there. To make it
+        absent instead, give `nodes` that column, with a row wherever a node is present.
+
         The parameters are those of `from_dyads`.
         """
-        _refuse_unsupported(layer=layer, time=time)
         return cls(
             sources.from_table(
                 table,
@@ -132,6 +142,7 @@ class Network:
                 target=target,
                 nodes=nodes,
                 unlisted="zero",
+                axis=choose_axis(layer, time),
                 impossible=impossible,
                 self_pairs=self_pairs,
             )
@@ -149,6 +160,8 @@ class Network:
         self_pairs: bool = False,
         directed: bool = False,
         bipartite: bool = False,
+        layer: bool = False,
+        time: bool = False,
     ) -> Self:
         """Read a matrix, whose entries become the outcome ``y``.
 
@@ -164,6 +177,9 @@ class Network:
             frame's own labels, or else 0, 1, 2, ...
         nodes, impossible, self_pairs, directed, bipartite
             As in `from_dyads`, except that `nodes` is put in the matrix's order.
+        layer, time : bool
+            Whether `matrix` is several: a dict by layer or time, or a stack whose first axis they
+            are, numbered from 0. Each covariate is then several too, or one that all share.
         """
         return cls(
             matrices.from_matrices(
@@ -171,6 +187,7 @@ class Network:
                 kind=choose_kind(directed, bipartite, self_pairs),
                 covariates=covariates or {},
                 labels=labels,
+                axis=choose_axis(layer, time),
                 nodes=nodes,
                 impossible=impossible,
                 self_pairs=self_pairs,
@@ -223,7 +240,7 @@ class Network:
     @property
     def labels(self) -> pd.Index:
         """The node labels, as text. A bipartite network has its rows' and then its columns'."""
-        return self._listing.nodes.index.copy()
+        return self._listing.labels.copy()
 
     @property
     def row_labels(self) -> pd.Index:
@@ -250,6 +267,11 @@ class Network:
         return self._listing.layout
 
     @property
+    def layers(self) -> pd.Index | None:
+        """The layers, or the times in order, named ``layer`` or ``time``; else ``None``."""
+        return None if self.layout.layers is None else self.layout.layers.index
+
+    @property
     def directed(self) -> bool:
         """Whether each two nodes make two pairs, one in each direction."""
         return self.layout.kind == "directed"
@@ -262,11 +284,11 @@ class Network:
     @property
     def n_nodes(self) -> int:
         """The number of nodes."""
-        return len(self._listing.nodes)
+        return self.layout.n_nodes
 
     @property
     def n_pairs(self) -> int:
-        """The number of pairs that can exist, observed or not."""
+        """The number of pairs that can exist, observed or not, summed over any layers."""
         return self._listing.n_pairs
 
     @property
@@ -276,18 +298,27 @@ class Network:
 
     @property
     def nodes(self) -> pd.DataFrame:
-        """A copy of the node covariates, indexed by label, or by (side, node) if bipartite."""
-        nodes = self._listing.nodes.copy()
-        return nodes.set_axis(self.roles) if self.bipartite else nodes
+        """A copy of the node covariates, indexed by label, or by (side, node) if bipartite.
+
+        If they were given by layer or time, that leads the index, and absent nodes have no row.
+        """
+        nodes, present = self._listing.nodes.copy(), self._listing.present
+        index = self.roles if self.bipartite else self.labels
+        if present is None or self.layers is None:
+            return nodes.set_axis(index)
+        layer, node = np.nonzero(present)
+        levels = [index[node].get_level_values(k) for k in range(index.nlevels)]
+        index = pd.MultiIndex.from_arrays([self.layers[layer], *levels])
+        return nodes[present.ravel()].set_axis(index)
 
     @property
     def dyads(self) -> pd.DataFrame:
-        """A copy of the listed pairs, each once: ``source``, ``target`` and their columns."""
+        """A copy of the listed pairs: ``source``, ``target``, any ``layer`` or ``time``, etc."""
         return self._first_dyads(None)
 
     def _first_dyads(self, count: int | None) -> pd.DataFrame:
-        source, target = self.layout.ends(self._listing.keys[:count])
-        ends = pd.DataFrame({"source": self.labels[source], "target": self.labels[target]})
+        layout, keys = self.layout, self._listing.keys[:count]
+        ends = label_pairs(self.labels, layout, *layout.ends(keys), layout.layer_of(keys))
         return pd.concat([ends, self._listing.values.iloc[:count].copy()], axis=1)
 
     def __repr__(self) -> str:
@@ -295,6 +326,7 @@ class Network:
         pairs = [f"{len(listing.keys):,} listed"]
         for count, what in (
             (listing.n_unlisted, f"unlisted ({listing.unlisted})"),
+            (listing.n_absent, "with an absent node (unobserved)"),
             (len(listing.impossible), "impossible"),
             (listing.n_self_left_out, "self left out"),
             (listing.n_repeats, "repeated and merged"),
@@ -302,6 +334,8 @@ class Network:
             if count:
                 pairs.append(f"{count:,} {what}")
         labels = " by ".join(quoted(self.labels[group], 4) for group in self.layout.groups)
+        if self.layers is not None:
+            labels += f"\n  {self.layers.name}s: {quoted(self.layers, 12)}"
         return (
             f"{self.layout.kind.capitalize()} network of {self.layout}: {labels}\n"
             f"  pairs: {', '.join(pairs)}\n"
@@ -312,13 +346,3 @@ class Network:
     def _repr_html_(self) -> str:
         table = self._first_dyads(5).to_html(index=False, escape=True)
         return f"<div><pre>{html.escape(repr(self))}</pre>{table}</div>"
-
-
-def _refuse_unsupported(**options: object) -> None:
-    remedies = {
-        "layer": "Select the rows of one layer.",
-        "time": "Select the rows of one time.",
-    }
-    for name, value in options.items():
-        if value:
-            raise NotImplementedError(f"{name}={value!r} is not supported yet. {remedies[name]}")

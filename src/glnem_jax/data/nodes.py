@@ -9,7 +9,8 @@ from pandas.api.types import is_numeric_dtype
 
 from .columns import read_columns
 from .labels import as_text, distinct_labels, match_key, read_labels, text_cells
-from .layout import SIDES
+from .layers import find_column, locate_layers
+from .layout import SIDES, Layers, Layout
 from .messages import quoted
 from .tables import Table, TableLike, read_table
 
@@ -20,17 +21,58 @@ _TWO_TABLES = "Give each side its own table, with nodes=(sources, targets)."
 
 
 class NodeTable(NamedTuple):
-    """The labels in a table's first column, and its other columns."""
+    """The labels in a table's first column, its other columns, and each row's layer if any."""
 
     labels: pd.Index
     table: Table
+    layer: np.ndarray | None = None
 
-    def frame(self) -> pd.DataFrame:
-        """The covariates, indexed by label."""
-        return read_columns(self.table).set_axis(self.labels)
+    @property
+    def nodes(self) -> pd.Index:
+        """Each node once, in the order of their first rows."""
+        return self.labels[~self.labels.map(match_key).duplicated()]
+
+    def select(self, rows: np.ndarray) -> "NodeTable":
+        """The rows at these positions."""
+        layer = None if self.layer is None else self.layer[rows]
+        return NodeTable(self.labels[rows], self.table.select(rows), layer)
+
+    def places(self, nodes: np.ndarray, size: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Where the rows, which are of `nodes`, go in `count` layers of `size`; and which rows."""
+        rows = np.arange(len(nodes))
+        if self.layer is not None:
+            return self.layer * size + nodes, rows
+        return (np.arange(count)[:, None] * size + nodes).ravel(), np.tile(rows, count)
 
 
-def read_nodes(nodes: NodesLike, groups: Sequence[Iterable[str]]) -> list[NodeTable | None]:
+def arrange(
+    parts: Sequence[NodeTable | None], groups: Sequence[pd.Index], layout: Layout
+) -> tuple[pd.DataFrame, np.ndarray | None]:
+    """The covariates of the groups' nodes, as `Listing` holds them, and where each is present."""
+    by_layer = any(part is not None and part.layer is not None for part in parts)
+    count, frames, present = layout.n_layers if by_layer else 1, [], []
+    for part, labels in zip(parts, groups, strict=True):
+        rows = np.zeros(count * len(labels), int)
+        frame = pd.DataFrame(index=range(len(rows)))
+        if part is not None:
+            nodes = labels.map(match_key).get_indexer(part.labels.map(match_key))
+            places, given = part.places(nodes, len(labels), count)
+            rows[:] = -1
+            rows[places] = given
+            frame = read_columns(part.table)
+            if (rows < 0).any():  # With gaps, truth values would become text.
+                frame = frame.astype({k: float for k in frame if is_numeric_dtype(frame[k])})
+            frame = frame.reindex(rows)
+        frames.append(frame.set_axis(labels[np.tile(np.arange(len(labels)), count)]))
+        present.append(rows.reshape(count, -1) >= 0)
+    layer = np.concatenate([np.repeat(np.arange(count), len(labels)) for labels in groups])
+    frame = stack(frames).iloc[np.argsort(layer, kind="stable")]
+    return frame, np.hstack(present) if by_layer else None
+
+
+def read_nodes(
+    nodes: NodesLike, groups: Sequence[Iterable[str]], layers: Layers | None = None
+) -> list[NodeTable | None]:
     """The table of each group of nodes. `groups` holds the labels known to be in each."""
     if nodes is None:
         return [None] * len(groups)
@@ -38,19 +80,19 @@ def read_nodes(nodes: NodesLike, groups: Sequence[Iterable[str]]) -> list[NodeTa
     if len(groups) == 1:
         if is_pair:
             raise TypeError("Give one node table. One for each side needs bipartite=True.")
-        return [_read(nodes)]
-    if isinstance(nodes, pd.DataFrame) and list(nodes.index.names) == ["side", "node"]:
+        return [_read(nodes, layers)]
+    if isinstance(nodes, pd.DataFrame) and list(nodes.index.names[-2:]) == ["side", "node"]:
         sides = nodes.index.get_level_values("side")  # As `Network.nodes` has them.
         if strays := set(sides) - set(SIDES):
             raise ValueError(f"A node's side is 'sender' or 'receiver', not {quoted(strays)}.")
         nodes = [nodes[sides == side].droplevel("side") for side in SIDES]
         nodes = [part.reset_index() if len(part) else None for part in nodes]
     elif not is_pair:
-        return list(_split(nodes, groups))
+        return list(_split(nodes, groups, layers))
     if len(nodes) != 2:
         raise TypeError(f"Expected one node table or two, but got {len(nodes)}. {_TWO_TABLES}")
     return [
-        None if part is None else _read(part, f"the {end}' node table")
+        None if part is None else _read(part, layers, f"the {end}' node table")
         for part, end in zip(nodes, ("sources", "targets"), strict=True)
     ]
 
@@ -79,11 +121,23 @@ def stack(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
     return pd.DataFrame(columns, index=range(len(labels))).set_axis(labels)
 
 
-def _read(nodes: TableLike, role: str = "the node table", advice: str = "") -> NodeTable:
-    table = read_table(nodes, role)
+def _read(
+    nodes: TableLike, layers: Layers | None, role: str = "the node table", advice: str = ""
+) -> NodeTable:
+    table, layer = read_table(nodes, role), None
+    if layers is not None and (column := find_column(table, layers)):
+        remedy = f"Delete those rows, or list a pair of that {layers.name}, if only as a zero."
+        table, layer = table.without([column]), locate_layers(table, column, layers, remedy)
+        if table.frame.columns.empty:
+            raise ValueError(f"There is no column of node labels in {table.name}.")
     first, *others = table.frame.columns
     where = f"the first column of {table.name}, which must hold the labels"
-    labels = distinct_labels(read_labels(table, first), where, advice)
+    labels = pd.Index(list(read_labels(table, first)), name="node")
+    if layers is None or layer is None:
+        distinct_labels(labels, where, advice)
+    else:
+        for k in np.unique(layer):
+            distinct_labels(labels[layer == k], f"{where}, {layers.where(k)}", advice)
     numbering = list(labels) in (
         [str(start + row) for row in range(len(labels))] for start in (0, 1)
     )
@@ -94,12 +148,15 @@ def _read(nodes: TableLike, role: str = "the node table", advice: str = "") -> N
                 f"The first column of {table.name} has no name and counts the rows. If it holds "
                 f"the node labels, name it. If column {others[0]!r} does, delete the first."
             )
-    return NodeTable(labels, table.without([first]))
+    return NodeTable(labels, table.without([first]), layer)
 
 
-def _split(nodes: TableLike, groups: Sequence[Iterable[str]]) -> list[NodeTable]:
+def _split(
+    nodes: TableLike, groups: Sequence[Iterable[str]], layers: Layers | None
+) -> list[NodeTable]:
     """One table of both sides, divided by label."""
-    labels, table = _read(nodes, advice=f"If a source and a target share a label: {_TWO_TABLES}")
+    whole = _read(nodes, layers, advice=f"If a source and a target share a label: {_TWO_TABLES}")
+    labels, table = whole.labels, whole.table
     members = [labels.map(match_key).isin(list(map(match_key, group))) for group in groups]
     for unclear, why in (
         (members[0] & members[1], "both a source and a target"),
@@ -107,7 +164,7 @@ def _split(nodes: TableLike, groups: Sequence[Iterable[str]]) -> list[NodeTable]
     ):
         if unclear.any():
             raise ValueError(
-                f"The side of {quoted(labels[unclear])} in {table.name} is unknown, as each is "
-                f"{why}. {_TWO_TABLES}"
+                f"The side of {quoted(labels[unclear].unique())} in {table.name} is unknown, as "
+                f"each is {why}. {_TWO_TABLES}"
             )
-    return [NodeTable(labels[rows], table.select(np.flatnonzero(rows))) for rows in members]
+    return [whole.select(np.flatnonzero(rows)) for rows in members]

@@ -1,5 +1,6 @@
 """The arrays that the model sees."""
 
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any
 
@@ -26,6 +27,8 @@ class Pairs:
         The binomial number of trials.
     layout : Layout
         The network's grid.
+    layer : int32, shape (dyad,), or None
+        Positions in the network's layers or times.
     """
 
     source: np.ndarray
@@ -36,14 +39,21 @@ class Pairs:
     trials: np.ndarray | None = None
     _: KW_ONLY
     layout: Layout
+    layer: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.source)
 
     @property
-    def cells(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each pair's row and column of the grid."""
-        return self.layout.cells(self.source, self.target)
+    def cells(self) -> tuple[np.ndarray, ...]:
+        """Each pair's place in the grid: its layer if there are any, its row and its column."""
+        cells = self.layout.cells(self.source, self.target)
+        return cells if self.layer is None else (self.layer, *cells)
+
+    @property
+    def keys(self) -> np.ndarray:
+        """One number for each pair in each layer."""
+        return self.layout.keys(self.source, self.target, self.layer)
 
     @property
     def roles(self) -> tuple[np.ndarray, np.ndarray]:
@@ -59,10 +69,20 @@ class Pairs:
         """The rows chosen by positions, a boolean mask or a slice."""
         return replace(self, **{name: array[rows] for name, array in self.arrays().items()})
 
+    def by_layer(self) -> Iterator[tuple[int, np.ndarray | slice, "Pairs"]]:
+        """Yield each layer that has rows, those rows, and their pairs as a single network's."""
+        if self.layer is None:
+            yield 0, slice(None), self
+            return
+        for k in np.unique(self.layer).tolist():
+            rows = np.flatnonzero(self.layer == k)
+            yield k, rows, replace(self.take(rows), layer=None, layout=self.layout.single)
+
     def matrix(self, values: np.ndarray, fill: float = np.nan) -> np.ndarray:
-        """Spread (..., dyad) values over (..., row, column), both ways round if undirected."""
-        grid, (row, column) = np.full((*values.shape[:-1], *self.layout.shape), fill), self.cells
-        grid[..., row, column] = values
+        """Spread (..., dyad) values over (..., *grid), both ways round if undirected."""
+        grid = np.full((*values.shape[:-1], *self.layout.grid), fill)
+        *layer, row, column = self.cells
+        grid[..., *layer, row, column] = values
         if not self.layout.two_sided:
-            grid[..., column, row] = values
+            grid[..., *layer, column, row] = values
         return grid

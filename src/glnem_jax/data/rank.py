@@ -14,15 +14,23 @@ _BLOCK = 65_536
 
 
 def require_full_rank(
-    covariates: np.ndarray, used: np.ndarray, terms: Sequence[str], has_intercept: bool
+    pairs: Pairs, used: np.ndarray, terms: Sequence[str], has_intercept: bool
 ) -> None:
     """Refuse covariates that are constant or collinear on the `used` rows, naming the terms."""
     first = int(has_intercept)
-    covariates, terms = covariates[:, first:], terms[first:]
+    covariates, terms = pairs.covariates[:, first:], terms[first:]
     if not terms:
         return
     centre, scale, noise = np.transpose([_units(x[used], has_intercept) for x in covariates.T])
     refuse_constant([term for term, share in zip(terms, noise, strict=True) if share >= 1])
+    if has_intercept and pairs.layer is not None:
+        covariates, centre = _within_layers(pairs, covariates, used), np.zeros(len(terms))
+        is_flat = np.abs(covariates[used]).max(0) / scale < _TOLERANCE + noise
+        if is_flat.any() and (layers := pairs.layout.layers):
+            raise ValueError(
+                f"Constant within each {layers.name}: {quoted(np.array(terms)[is_flat])}. Each "
+                f"{layers.name} has its own intercept, so remove such a term from the formula."
+            )
 
     # The R of a QR decomposition, built up in blocks to avoid a second copy of the covariates.
     triangle = np.zeros((len(terms), len(terms)))
@@ -41,6 +49,15 @@ def require_full_rank(
             )
 
 
+def _within_layers(pairs: Pairs, covariates: np.ndarray, used: np.ndarray) -> np.ndarray:
+    """The covariates less their mean in each layer, which that layer's intercept takes up."""
+    centred = covariates.copy()
+    for k in np.unique(np.asarray(pairs.layer)[used]):
+        rows = used & (pairs.layer == k)
+        centred[rows] -= centred[rows].mean(0)
+    return centred
+
+
 def refuse_constant(terms: Sequence[str]) -> None:
     """Stop if there are any constant `terms`."""
     if terms:
@@ -55,8 +72,11 @@ def node_averaged_rank(pairs: Pairs, has_intercept: bool) -> int:
 
     With two sides, a node has one mean as a sender and another as a receiver.
     """
-    known, size = ~np.isnan(pairs.offset), pairs.layout.n_roles
-    source, target = (role[known] for role in pairs.roles)
+    known, layout = ~np.isnan(pairs.offset), pairs.layout
+    # Each layer has a latent term of its own, so a node has a mean in each.
+    start = 0 if pairs.layer is None else pairs.layer[known] * layout.n_roles
+    source, target = (role[known] + start for role in pairs.roles)
+    size = layout.n_roles * layout.n_layers
 
     def totals(values: np.ndarray) -> np.ndarray:
         once = np.where(source == target, 0, values)
@@ -71,6 +91,9 @@ def node_averaged_rank(pairs: Pairs, has_intercept: bool) -> int:
         # Scaled over pairs, not nodes: means that differ only by rounding must stay negligible.
         centre, scale, _ = _units(values, has_intercept)
         means[:, j] = totals((values - centre) / scale)[counts > 0] / counts[counts > 0]
+    if has_intercept and pairs.layer is not None:
+        layer = np.flatnonzero(counts) // layout.n_roles
+        means = np.hstack([np.eye(layout.n_layers)[layer], means[:, 1:]])
     return int(np.linalg.matrix_rank(means, tol=_TOLERANCE * np.sqrt(len(means))))
 
 

@@ -9,9 +9,10 @@ import pandas as pd
 
 from .columns import read_columns
 from .labels import collect_labels, distinct_labels, locate_ends, read_labels
+from .layers import Name, find_column, locate_layers, read_layers
 from .layout import Kind, Layout, choose_kind
 from .listing import Listing, Unlisted, make_listing
-from .nodes import NodesLike, read_nodes, stack
+from .nodes import NodesLike, arrange, read_nodes, stack
 from .tables import Table, TableLike, read_table
 
 _TOTALS = ("total", "totals", "grand total", "sum")
@@ -33,7 +34,10 @@ def impossible_keys(
     source: str = "source",
     target: str = "target",
 ) -> np.ndarray:
-    """The keys of the pairs in a table, or in a collection of ``(label, label)``."""
+    """The keys of the pairs in a table, or in a collection of ``(label, label)``.
+
+    They are impossible in every layer, unless the table has a column of layers.
+    """
     if impossible is None:
         impossible = []
     if not isinstance(impossible, str | os.PathLike) and not hasattr(impossible, "columns"):
@@ -43,7 +47,10 @@ def impossible_keys(
         impossible = pd.DataFrame([tuple(pair) for pair in pairs], columns=[source, target])
     table = read_table(impossible, "the impossible pairs")
     ends = [read_labels(table, column) for column in end_columns(table, source, target)]
-    return layout.keys(*locate_ends(ends, labels, layout, table.name, "the network"))
+    first, second = locate_ends(ends, labels, layout, table.name, "the network")
+    if layout.layers is not None and (column := find_column(table, layout.layers)):
+        return layout.keys(first, second, locate_layers(table, column, layout.layers))
+    return layout.in_every_layer(layout.keys(first, second))
 
 
 def from_table(
@@ -57,17 +64,24 @@ def from_table(
     impossible: Any,
     self_pairs: bool,
     confirmed: bool = False,
+    axis: tuple[Name, str] | None = None,
 ) -> Listing:
     """Read a dyad table or an edge list."""
     table = read_table(pairs, "the edge list" if unlisted == "zero" else "the dyad table")
     columns = end_columns(table, source, target)
     ends = [read_labels(table, column) for column in columns]
     groups = [ends[:1], ends[1:]] if kind == "bipartite" else [ends]
-    given = read_nodes(nodes, [[x for end in group for x in end.categories] for group in groups])
-    frames = []
+    layers = layer = None
+    if axis is not None:
+        columns.append(_layer_column(table, *axis, columns))
+        layers = read_layers(table, axis[0], columns[-1])
+        layer = locate_layers(table, columns[-1], layers)
+    known = [[x for end in group for x in end.categories] for group in groups]
+    given, labels = read_nodes(nodes, known, layers), []
     for group, part in zip(groups, given, strict=True):
-        frames.append(pd.DataFrame(index=collect_labels(*group)) if part is None else part.frame())
-    frame, layout = stack(frames), Layout.of(kind, frames, self_pairs)
+        labels.append(collect_labels(*group) if part is None else part.nodes)
+    layout = Layout.of(kind, labels, self_pairs, layers)
+    frame, present = arrange(given, labels, layout)
     advice = "The node table needs a header row, then every node, labelled in its first column."
     first, second = locate_ends(ends, frame.index, layout, table.name, "the node table", advice)
     for last in (nodes.stop - 1 for nodes in layout.groups):
@@ -86,7 +100,23 @@ def from_table(
         unlisted=unlisted,
         impossible=impossible_keys(impossible, frame.index, layout, source, target),
         confirmed=confirmed,
+        layer=layer,
+        present=present,
     )
+
+
+def _layer_column(table: Table, name: Name, column: str, ends: list[str]) -> str:
+    if not isinstance(column, str):
+        raise TypeError(f"{name}= must be the name of a column, not {column!r}.")
+    column = table.find(column, f"Name the column of {name}s with {name}=.")
+    if column in ends:
+        raise ValueError(f"{name}= names the column {column!r}, which holds node labels.")
+    if column != name and name in table.frame.columns:
+        raise ValueError(
+            f"Results call the column {column!r} {name!r}, but {table.name} has another column of "
+            "that name. Rename it."
+        )
+    return column
 
 
 def from_graph(

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from .layout import Layout
+from .layout import Layers, Layout
 from .listing import Listing
 
 _VERSION = 1
@@ -25,6 +25,8 @@ def to_arrays(listing: Listing) -> dict[str, np.ndarray]:
         "labels": listing.nodes.index.tolist(),
         "settings": {name: getattr(listing, name) for name in _SETTINGS},
     }
+    if listing.present is not None:
+        arrays["present"] = listing.present.ravel().astype(np.int8)
     for part, frame in (("node", listing.nodes), ("dyad", listing.values)):
         header[part] = []
         for position, name in enumerate(frame):
@@ -52,8 +54,14 @@ def from_arrays(arrays: Mapping[str, np.ndarray]) -> Listing:
     labels = pd.Index(header["labels"], name="node")
     keys = np.array(arrays["keys"], dtype=np.int64)
     layout = header["layout"]
+    if (layers := layout.get("layers")) is not None:
+        layers = Layers(layers["name"], tuple(layers["labels"]), layers["column"])
+    present = None
+    if "present" in arrays:
+        present = np.array(arrays["present"], dtype=bool).reshape(len(layers), -1)
     return Listing(
-        layout=Layout(layout["kind"], tuple(layout["shape"]), layout["self_pairs"]),
+        layout=Layout(layout["kind"], tuple(layout["shape"]), layout["self_pairs"], layers),
+        present=present,
         nodes=frame("node", len(labels)).set_axis(labels),
         keys=keys,
         values=frame("dyad", len(keys)),

@@ -66,6 +66,8 @@ def read_table(table: TableLike, role: str) -> Table:
 
     Only the first column may lack a name (R and pandas write row names so); it is called ``""``.
     """
+    if isinstance(table, Table):
+        return table
     separator = None
     if isinstance(table, str | os.PathLike):
         path = Path(table).expanduser()

@@ -104,6 +104,11 @@ def _column_uses(uses: Collection[Use], listing: Listing, context: Mapping[str, 
 
 def _unknown_column(use: Use, listing: Listing) -> str:
     name, dyad, node = use.name, listing.values.columns, listing.nodes.columns
+    if (layers := listing.layout.layers) is not None and name in (layers.column, layers.name):
+        return (
+            f"{name!r} holds the {layers.name}s, and each has its own intercept already. For a "
+            f"slope in each, copy the column under another name and write x:C(copy)."
+        )
     if name in node:
         sides = f"sender({name}), receiver({name}), " if listing.layout.two_sided else ""
         return (
@@ -126,7 +131,8 @@ def _check_sides(use: Use, listing: Listing) -> None:
     """Refuse a node term that reads a side of a bipartite network which lacks the column."""
     if listing.layout.kind != "bipartite" or not use.on_nodes:
         return
-    known = [listing.nodes[use.name].iloc[group].notna().any() for group in listing.layout.groups]
+    filled = listing.nodes[use.name].notna().to_numpy().reshape(-1, listing.layout.n_nodes)
+    known = [filled[:, group].any() for group in listing.layout.groups]
     for side, end in enumerate(("source", "target")):
         if end in use.ends and not known[side] and known[1 - side]:
             raise ValueError(

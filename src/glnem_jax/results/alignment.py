@@ -5,6 +5,7 @@ sides, a dimension's vector is u beside v, so whatever is done to one is done to
 """
 
 import dataclasses
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -18,39 +19,76 @@ _KINSHIP = 0.01  # Lets size and sign decide between dimensions that resemble no
 _TIE_WIDTH = 3.0  # In posterior standard deviations of the gap between two eigenvalues.
 
 
-def align(draws: Draws) -> Draws:
+class _Terms(NamedTuple):
+    """The latent terms of some draws. A single network is one layer."""
+
+    values: np.ndarray
+    """(draw, layer, rank)."""
+    vectors: np.ndarray
+    """(draw, layer, rank, node)."""
+    slots: np.ndarray
+    """(draw, rank): where the sampler had each dimension."""
+
+    def take(self, draws: np.ndarray) -> "_Terms":
+        return _Terms(*(array[draws] for array in self))
+
+    def permuted(self, order: np.ndarray) -> "_Terms":
+        draw, layer = np.ogrid[: len(order), : self.values.shape[1]]
+        cells = draw[..., None], layer[..., None], order[:, None]
+        return _Terms(self.values[cells], self.vectors[cells], self.slots[draw, order])
+
+    def reflect(self, flips: list[np.ndarray], sides: list[slice]) -> None:
+        """Turn round the (draw, rank) vectors marked on each side, without changing the terms."""
+        signs = [np.where(flip, -1, 1).astype(np.int8)[:, None] for flip in flips]
+        for side, sign in zip(sides, signs, strict=True):
+            self.vectors[..., side] *= sign[..., None]
+        self.values[...] *= signs[0] * signs[-1]
+
+
+def align(draws: Draws, rows: int | None = None) -> Draws:
     """Return draws with axes (chain, draw) whose dimensions all match one reference.
 
     Each draw is only permuted and reflected, so U Lambda U' is exactly what it was. Inactive
     vectors become 0. Dimensions are ordered by how often they are active, and then by size.
+
+    All the layers of a draw move together. Two-sided layers need the number of `rows`, as their
+    eigenvalues have signs, which lets U turn round without V.
     """
-    parameters = draws.parameters
-    shape = parameters.vectors.shape
+    parameters, layers = draws.parameters, draws.parameters.layers
+    shape, total = parameters.vectors.shape, draws.log_likelihood.size
     if not shape[-2]:
         return draws
-    values = np.asarray(parameters.eigenvalues).reshape(-1, shape[-2])
-    vectors = np.asarray(parameters.vectors).reshape(-1, *shape[-2:])
-    # A canonical start makes the result the same however the draws were arranged before.
-    order = np.argsort(-np.abs(values), axis=1, kind="stable")
-    values, vectors = _permuted(values, vectors, order)
-    vectors *= (np.where(vectors[..., 0] < 0, -1, 1) * (values != 0)).astype(np.int8)[..., None]
+    values = np.asarray(parameters.eigenvalues).reshape(total, -1, shape[-2])
+    vectors = np.asarray(parameters.vectors).reshape(total, -1, *shape[-2:])
+    count, sides = values.shape[1], [slice(None)]
+    if layers is not None and draws.two_sided:
+        if rows is None:
+            raise ValueError("Aligning two-sided layers needs the number of rows.")
+        sides = [slice(rows), slice(rows, None)]
+    if layers is not None and layers.mean_vectors is not None:  # A last layer, of no weight.
+        values = np.pad(values, [(0, 0), (0, 1), (0, 0)])
+        vectors = np.concatenate(
+            [vectors, np.reshape(layers.mean_vectors, vectors[:, :1].shape)], 1
+        )
+    terms = _Terms(values, vectors, np.broadcast_to(np.arange(shape[-2]), (total, shape[-2])))
+    values, vectors, slots = _arranged(terms, np.asarray(draws.log_likelihood).ravel(), sides)
 
-    few = evenly(len(values), _REFERENCE_DRAWS)
-    start = few[np.argmax(np.asarray(draws.log_likelihood).ravel()[few])]
-    sizes, directions = values[start], vectors[start]
-    for _ in range(_PASSES):
-        some_values, some_vectors = _match(values[few], vectors[few], sizes, directions)
-        sizes, directions = some_values.mean(0), _unit(some_vectors.sum(0))
-    peaks = np.take_along_axis(directions, np.abs(directions).argmax(1)[:, None], 1)
-    values, vectors = _match(values, vectors, sizes, directions * np.sign(peaks))
-
-    order = np.lexsort((-np.abs(values).sum(0), -(values != 0).sum(0)))
-    aligned = dataclasses.replace(
-        parameters,
-        eigenvalues=values[:, order].reshape(shape[:-1]),  # type: ignore[arg-type]
-        vectors=vectors.take(order, axis=1).reshape(shape),  # type: ignore[arg-type]
-    )
-    return dataclasses.replace(draws, parameters=aligned)
+    found: dict[str, Any] = {
+        "eigenvalues": values[:, :count].reshape(shape[:-1]) + 0.0,  # Not -0.
+        "vectors": vectors[:, :count].reshape(shape),
+    }
+    if layers is not None:
+        slots = slots.reshape(layers.scales.shape)
+        scales = np.take_along_axis(np.asarray(layers.scales), slots, -1)
+        concentration = np.take_along_axis(np.asarray(layers.concentration), slots[..., None], -2)
+        own: dict[str, Any] = {
+            "scales": scales,
+            "concentration": concentration * (scales != 0)[..., None],
+        }
+        if layers.mean_vectors is not None:
+            own["mean_vectors"] = vectors[:, -1].reshape(layers.mean_vectors.shape)
+        found["layers"] = dataclasses.replace(layers, **own)
+    return dataclasses.replace(draws, parameters=dataclasses.replace(parameters, **found))
 
 
 def near_ties(eigenvalues: np.ndarray) -> list[list[int]]:
@@ -96,27 +134,42 @@ def position_draws(
     return positions
 
 
-def _match(
-    values: np.ndarray, vectors: np.ndarray, sizes: np.ndarray, directions: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _arranged(terms: _Terms, log_likelihood: np.ndarray, sides: list[slice]) -> _Terms:
+    # A canonical start makes the result the same however the draws were arranged before.
+    terms = terms.permuted(np.argsort(-np.abs(terms.values).sum(1), axis=1, kind="stable"))
+    terms.vectors[...] *= terms.values.any(1)[:, None, :, None]
+    terms.reflect([terms.vectors[:, 0, :, side][..., 0] < 0 for side in sides], sides)
+
+    few = evenly(len(log_likelihood), _REFERENCE_DRAWS)
+    reference = terms.take(few[[np.argmax(log_likelihood[few])]])
+    for _ in range(_PASSES):
+        some = _match(terms.take(few), reference, sides)
+        directions = np.concatenate([_unit(some.vectors[..., side].sum(0)) for side in sides], -1)
+        reference = reference._replace(values=some.values.mean(0)[None], vectors=directions[None])
+    # The largest entry of each vector is positive, and so is the sum of two-sided eigenvalues.
+    first = reference.vectors[..., sides[0]].sum(1)
+    flip = np.take_along_axis(first, np.abs(first).argmax(-1)[..., None], -1)[..., 0] < 0
+    reference.reflect([flip, flip ^ (reference.values.sum(1) < 0)][: len(sides)], sides)
+    terms = _match(terms, reference, sides)
+
+    order = np.lexsort((-np.abs(terms.values).sum((0, 1)), -terms.values.any(1).sum(0)))
+    return terms.permuted(np.broadcast_to(order, terms.slots.shape))
+
+
+def _match(terms: _Terms, reference: _Terms, sides: list[slice]) -> _Terms:
     """Arrange each draw so that its terms lambda u u' are closest to the reference's."""
-    overlaps = (vectors.reshape(-1, vectors.shape[-1]) @ directions.T).reshape(*values.shape, -1)
-    scores = values[:, :, None].astype(float) * sizes * (np.square(overlaps) + _KINSHIP)
+    overlaps = [terms.vectors[..., s] @ reference.vectors[..., s].swapaxes(2, 3) for s in sides]
+    sizes = terms.values[..., None].astype(float) * reference.values[:, :, None]
+    kinship = _KINSHIP * (sizes if len(sides) == 1 else np.abs(sizes))
+    scores = (sizes * overlaps[0] * overlaps[-1] + kinship).sum(1)
     scores = np.nan_to_num(scores, posinf=0, neginf=0)  # One broken replicate must not end a batch.
     order = np.array([linear_sum_assignment(cost)[1] for cost in -scores.swapaxes(1, 2)])
-    values, vectors = _permuted(values, vectors, order)
-    matched = np.take_along_axis(overlaps, order[:, None], 1)[:, 0]
-    vectors *= np.where(matched < 0, -1, 1).astype(np.int8)[..., None]
-    return values, vectors
-
-
-def _permuted(
-    values: np.ndarray, vectors: np.ndarray, order: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    draw = np.arange(len(values))[:, None]
-    return values[draw, order], vectors[draw, order]
+    terms = terms.permuted(order)
+    matched = [np.take_along_axis(x.sum(1), order[:, None], 1)[:, 0] for x in overlaps]
+    terms.reflect([overlap < 0 for overlap in matched], sides)
+    return terms
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:
-    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    lengths = np.linalg.norm(rows, axis=-1, keepdims=True)
     return rows / np.where(lengths > 0, lengths, 1)

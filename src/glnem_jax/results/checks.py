@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 _MOST_AT_MAX_RANK = 0.1
 _MOST_DIVERGING = 0.001  # Of the iterations. Rarer ones are only counted in the report.
+_NODES_PER_RANK = 4
+_LEAST_APPROXIMATE_RANK = 3
 _RESIDUAL_DRAWS = 9
 _LEAST_CHANGES = 5
 _LEAST_SCORE = 4.0  # In standard errors.
@@ -66,6 +68,17 @@ def problems(fit: "Fit") -> Iterator[str]:
                 f"The dimension is at its limit of {model.max_rank} in {share:.0%} of the draws, "
                 f"so the network may have more. Fit again with max_rank={2 * model.max_rank}."
             )
+    if model.hierarchy is not None:
+        rank = int(np.bincount(np.ravel(fit.draws.dimension)).argmax())
+        if rank >= _LEAST_APPROXIMATE_RANK and min(shape) < _NODES_PER_RANK * rank:
+            yield (
+                f"With {min(shape)} nodes and {rank} dimensions, the normaliser of the prior that "
+                "ties the positions together is approximate, which can bias the concentrations "
+                f"and the dimension. It is accurate with {_NODES_PER_RANK} nodes for each "
+                "dimension. Compare a fit with "
+                f"{'max_rank' if model.selects_dimension else 'rank'}="
+                f"{max(min(shape) // _NODES_PER_RANK, _LEAST_APPROXIMATE_RANK - 1)}."
+            )
     is_poisson = isinstance(model.family, Poisson)
     if is_poisson or not model.node_effects:
         yield from _residual_problems(fit, is_poisson)
@@ -74,8 +87,9 @@ def problems(fit: "Fit") -> Iterator[str]:
 def _is_symmetric(pairs: Pairs) -> bool:
     """Whether the pairs seen in both directions agree, and vary enough for that to be no chance."""
     outcome = pairs.matrix(pairs.outcome)
-    both = np.triu(~np.isnan(outcome + outcome.T), 1)
-    forth, back = outcome[both], outcome.T[both]
+    reverse = outcome.swapaxes(-1, -2)
+    both = np.triu(~np.isnan(outcome + reverse), 1)
+    forth, back = outcome[both], reverse[both]
     return np.array_equal(forth, back) and int(np.count_nonzero(np.diff(forth))) >= _LEAST_CHANGES
 
 

@@ -58,8 +58,8 @@ class Fit:
     def from_run(cls, design: Design, model: Model, plan: Plan, run: Run) -> "Fit":
         """Return the fit that a finished or interrupted run amounts to."""
         draws, rest = _split(run)
-        slots = draws.parameters.eigenvalues.shape[-1]
-        return cls(design, model, plan, align(_checked(draws, model)), rest, slots)
+        slots, rows = draws.parameters.eigenvalues.shape[-1], design.network.layout.shape[0]
+        return cls(design, model, plan, align(_checked(draws, model), rows), rest, slots)
 
     @property
     def timings(self) -> dict[str, float]:
@@ -74,12 +74,18 @@ class Fit:
     @functools.cached_property
     def verdict(self) -> Verdict:
         """Whether the chains have converged."""
-        return judge(self.draws, self.plan.target_ess or 400, self.design.terms)
+        found = judge(self.draws, self.plan.target_ess or 400, self.design.coefficients)
+        least_agreed, slowest = (
+            summaries.name_layer(name, self.design.network.layers)
+            for name in (found.least_agreed, found.slowest)
+        )
+        return dataclasses.replace(found, least_agreed=least_agreed, slowest=slowest)
 
     @functools.cached_property
     def identifiability(self) -> checks.Identifiability:
         """Whether the covariates' node averages are enough to identify the coefficients."""
-        return checks.Identifiability(self.design.node_averaged_rank(), len(self.design.terms))
+        design = self.design
+        return checks.Identifiability(design.node_averaged_rank(), len(design.coefficients))
 
     def warn(self) -> None:
         """Issue one `FitWarning` for each thing that is wrong with the fit."""
@@ -93,7 +99,8 @@ class Fit:
         equal-tailed interval of probability `level`, the mean's Monte Carlo error ``mcse``, the
         bulk effective sample size ``ess``, and ``rhat``.
         """
-        return summaries.summary(self.draws, self.design.terms, level)
+        design = self.design
+        return summaries.summary(self.draws, design.coefficients, level, design.network.layers)
 
     def dimension_probabilities(self, *, errors: bool = False) -> pd.Series | pd.DataFrame:
         """Return P(K = k) for k = 0..max_rank; with `errors`, beside its Monte Carlo error."""
@@ -292,7 +299,8 @@ class Fit:
         more, rest = _split(run, min(run.stored, draws))
         parts = self.draws, _checked(more, self.model)
         joined = jax.tree.map(lambda *leaves: np.concatenate(leaves, 1), *parts)
-        return dataclasses.replace(self, draws=align(joined), run=rest)
+        aligned = align(joined, self.design.network.layout.shape[0])
+        return dataclasses.replace(self, draws=aligned, run=rest)
 
     def __repr__(self) -> str:
         return report.as_text(self)
@@ -335,10 +343,19 @@ def _split(run: Run, count: int | None = None) -> tuple[Draws, Run]:
 
 def _checked(draws: Draws, model: Model) -> Draws:
     """Drop the slots that only padded a fixed rank, and refuse draws that are not finite."""
+    parameters, kept = draws.parameters, slice(model.slots)
+    if (layers := parameters.layers) is not None:
+        layers = dataclasses.replace(
+            layers,
+            scales=layers.scales[..., kept],
+            concentration=layers.concentration[..., kept, :],
+            mean_vectors=jax.tree.map(lambda x: x[..., kept, :], layers.mean_vectors),
+        )
     parameters = dataclasses.replace(
-        draws.parameters,
-        eigenvalues=draws.parameters.eigenvalues[:, :, : model.slots],
-        vectors=draws.parameters.vectors[:, :, : model.slots],
+        parameters,
+        eigenvalues=parameters.eigenvalues[..., kept],
+        vectors=parameters.vectors[..., kept, :],
+        layers=layers,
     )
     arrays = name_leaves(parameters) | {"log_likelihood": draws.log_likelihood}
     if broken := [name for name, array in arrays.items() if not np.isfinite(array).all()]:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -34,6 +34,14 @@ def flatten(draws: Draws, count: int | None = None) -> Parameters:
     total = draws.log_likelihood.size
     kept = slice(None) if count is None else evenly(total, count)
     return jax.tree.map(lambda x: x.reshape(total, *x.shape[2:])[kept], draws.parameters)
+
+
+def in_layer(parameters: Parameters, layer: int) -> Parameters:
+    """Return the parameters with one layer's latent term, if they have layers. Beta stays whole."""
+    if parameters.layers is None:
+        return parameters
+    values, vectors = parameters.eigenvalues[..., layer, :], parameters.vectors[..., layer, :, :]
+    return dataclasses.replace(parameters, eigenvalues=values, vectors=vectors, layers=None)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -131,19 +139,42 @@ def chunks(family: Family, parameters: Parameters, pairs: Pairs) -> Iterator[Chu
         parts = chunks(fit.model.family, flatten(fit.draws, 1000), fit.design.pairs)
         means = np.concatenate([chunk.mean().mean(0) for chunk in parts])
     """
+    beta = np.asarray(parameters.beta, float)
+    extra = beta.shape[1] - pairs.covariates.shape[1]  # The intercepts of all layers but one.
+
+    @functools.lru_cache(maxsize=1)
+    def terms(layer: int) -> _NodeTerms:
+        return _NodeTerms(in_layer(parameters, layer))
+
+    def predictor(rows: slice) -> np.ndarray:
+        part = pairs.take(rows)
+        eta = beta[:, extra:] @ part.covariates.T
+        for layer, own, single in part.by_layer():
+            eta[:, own] += terms(layer).of(*single.roles)
+        if extra:  # Swap the last layer's intercept for each row's own.
+            eta += beta[:, part.layer] - beta[:, [extra]]
+        eta += part.offset
+        return eta
+
+    return chunks_of(family, parameters.family, pairs, len(beta), predictor)
+
+
+def chunks_of(
+    family: Family,
+    values: dict[str, Any],
+    pairs: Pairs,
+    draws: int,
+    predictor: Callable[[slice], np.ndarray],
+) -> Iterator[Chunk]:
+    """Yield the chunks of `pairs`, given a function from rows to a new (draw, row) array of eta."""
     if not len(pairs):
         return
-    beta = np.asarray(parameters.beta, float)
-    values = {name: np.asarray(value, float)[:, None] for name, value in parameters.family.items()}
-    terms = _NodeTerms(parameters)
-    pieces = math.ceil(len(pairs) / np.clip(_CELLS // len(beta), 1, _MOST_ROWS))
+    values = {name: np.asarray(value, float)[:, None] for name, value in values.items()}
+    pieces = math.ceil(len(pairs) / np.clip(_CELLS // draws, 1, _MOST_ROWS))
     width = _ROW_MULTIPLE * math.ceil(len(pairs) / pieces / _ROW_MULTIPLE)
     for start in range(0, len(pairs), width):
         rows = slice(start, min(start + width, len(pairs)))
-        part = pairs.take(rows)
-        eta = terms.of(*part.roles)
-        eta += beta @ part.covariates.T
-        eta += part.offset
+        part, eta = pairs.take(rows), predictor(rows)
         if part.trials is not None:
             eta[:, np.isnan(part.trials)] = np.nan
         yield Chunk(rows, eta, family_of(family, part), values, width)
@@ -151,16 +182,17 @@ def chunks(family: Family, parameters: Parameters, pairs: Pairs) -> Iterator[Chu
 
 def family_of(family: Family, pairs: Pairs) -> Family:
     """Return the family with the trials of `pairs`, whether they came as a column or a grid."""
+    layout = pairs.layout
 
     def by_row(leaf: Any) -> Any:
-        if np.ndim(leaf) != 2:
+        if np.ndim(leaf) < 2:
             return leaf
-        if np.shape(leaf) != pairs.layout.shape:
+        if np.shape(leaf) not in (layout.shape, layout.grid):
             raise ValueError(
                 f"The {family.name} family holds a matrix of shape {np.shape(leaf)}, but the "
-                f"network's is {pairs.layout.shape}."
+                f"network's is {layout.grid}."
             )
-        return np.asarray(leaf, float)[pairs.cells]
+        return np.broadcast_to(np.asarray(leaf, float), layout.grid)[pairs.cells]
 
     return jax.tree.map(by_row, family).with_trials(pairs.trials)
 

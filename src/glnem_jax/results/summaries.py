@@ -1,6 +1,7 @@
 """Labelled tables from aligned draws. `Fit` documents each one."""
 
 import functools
+import re
 from collections.abc import Sequence
 
 import jax
@@ -32,10 +33,18 @@ def rank_labels(slots: int) -> pd.Index:
     return pd.RangeIndex(1, slots + 1, name="rank")
 
 
-def summary(draws: Draws, terms: Sequence[str], level: float) -> pd.DataFrame:
+def name_layer(name: str, layers: pd.Index | None) -> str:
+    """Return the name of an identified quantity, with its layer's label in place of its number."""
+    found = re.fullmatch(r"(\w+value\[\d+), (\d+)\]", name)
+    return name if layers is None or not found else f"{found[1]}, {layers[int(found[2]) - 1]}]"
+
+
+def summary(
+    draws: Draws, terms: Sequence[str], level: float, layers: pd.Index | None = None
+) -> pd.DataFrame:
     checks = convergence.standard_error, convergence.bulk_ess, convergence.rhat
     rows = {
-        name: [*_estimates(values, level), *(check(values) for check in checks)]
+        name_layer(name, layers): [*_estimates(values, level), *(check(values) for check in checks)]
         for name, values in convergence.identified(draws, terms).items()
     }
     return pd.DataFrame.from_dict(rows, "index", columns=[*_ESTIMATES, "mcse", "ess", "rhat"])

@@ -58,7 +58,5 @@ def residuals(fit: "Fit", *, seed: int = 0) -> pd.DataFrame:
 
 
 def describe_pairs(fit: "Fit", pairs: Pairs) -> pd.DataFrame:
-    """Return the `source` and `target` labels and the `observed` outcome of each pair."""
-    labels = fit.design.network.labels
-    ends = {"source": labels[pairs.source], "target": labels[pairs.target]}
-    return pd.DataFrame(ends | {"observed": pairs.outcome})
+    """Return the `source`, `target`, any `layer` or `time`, and `observed` outcome of each pair."""
+    return fit.design.label(pairs).assign(observed=pairs.outcome)
