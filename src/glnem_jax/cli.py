@@ -42,11 +42,14 @@ _ADVICE = {
     r"Continue (them|the chains) with fit\.draw_more\(\)": "Raise --max-iterations or --draws",
     r", or family=Binomial\(trials=\.\.\.\) if every pair has the same number": "",
     r"sampler=Sampler\(target_acceptance=([\d.]+)\)": r"--target-acceptance \1",
-    r"\b(directed|bipartite|self_pairs)=True": lambda m: _flag(m[1]),
+    r"\b(directed|bipartite|self_pairs|feedback|persistence)=True": lambda m: _flag(m[1]),
     r"nodes=\(sources, targets\)": "--source-nodes and --target-nodes",
     r"\bnode_effects=True": "--node-effects",
     r"\b(missing|family|precision)='(\w+)'": r"--\1 \2",
-    r"\b(source|target|trials|nodes|warmup|max_rank)=(?=\s|\d|\.)": lambda m: f"{_flag(m[1])} ",
+    r"\b(source|target|trials|nodes|warmup|max_rank|rank|layer|time)=(?=\s|\d|\.)": (
+        lambda m: f"{_flag(m[1])} "
+    ),
+    r", or pass an ordered pandas Categorical": "",
     r"^(max_rank|rank|chains|warmup|draws|target_\w+|max_iterations|seed)(?= must)": (
         lambda m: _flag(m[1])
     ),
@@ -85,7 +88,7 @@ def _fit(file: Path, edges: bool = False, out: Path | None = None, **options: An
         return {name: options.pop(name) for name in names if name in options}
 
     reading = take("source", "target", "nodes", "impossible", "self_pairs", "confirm_unobserved")
-    reading |= take("directed", "bipartite")
+    reading |= take("directed", "bipartite", "layer", "time")
     sides = options.pop("source_nodes", None), options.pop("target_nodes", None)
     inputs = [file, reading.get("nodes"), reading.get("impossible"), *sides]
     if any(sides):
@@ -175,6 +178,8 @@ def _add_model(group: Any) -> None:
         action=argparse.BooleanOptionalAction,
         help="give each node its own activity; on with a node term, --directed or --bipartite",
     )
+    add("--feedback", action="store_true", help="with --time, pull nodes towards their neighbours")
+    add("--persistence", action="store_true", help="with --time, use the last outcome as a term")
 
 
 def _add_data(group: Any) -> None:
@@ -182,6 +187,9 @@ def _add_data(group: Any) -> None:
     kind = group.add_mutually_exclusive_group().add_argument
     kind("--directed", action="store_true", help="the two directions of a pair are two outcomes")
     kind("--bipartite", action="store_true", help="sources and targets are two sets of nodes")
+    axis = group.add_mutually_exclusive_group().add_argument
+    axis("--layer", metavar="COLUMN", help="which layer each row is in")
+    axis("--time", metavar="COLUMN", help="which time each row is at")
     unlisted = group.add_mutually_exclusive_group().add_argument
     unlisted("--edges", action="store_true", help="unlisted pairs are zeros, not unobserved")
     unlisted(

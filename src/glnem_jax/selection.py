@@ -221,9 +221,8 @@ def compare_ranks(
     lowest = 0 if design.terms or given.node_effects else 1  # Rank 0 would have no parameters.
     check_count("max_rank", highest, lowest)
     kept: dict[str, Any] = {k: getattr(given, k) for k in ("family", "node_effects", "prior")}
-    feedback = given.hierarchy is not None and given.hierarchy.feedback
     models = [
-        build_model(design, rank=rank, feedback=feedback and rank > 0, **kept)
+        dataclasses.replace(build_model(design, rank=rank, **kept), hierarchy=given.hierarchy)
         for rank in range(lowest, highest + 1)
     ]
     masks: list[np.ndarray | None] = [None]

@@ -59,6 +59,28 @@ def test_r_loaders_match_the_tidy_tables(name, layer, kind, shape, real_data, mo
     assert_frame_equal(network.nodes.reset_index()[nodes.columns], nodes, rtol=1e-12)
 
 
+@pytest.mark.parametrize(
+    ("name", "axis", "kind", "grid"),
+    [
+        ("coldwar", "time", "undirected", (8, 66, 66)),
+        ("dutchcollege", "time", "directed", (7, 32, 32)),
+        ("lazega", "layer", "directed", (3, 71, 71)),
+    ],
+)
+def test_layered_loaders_match_the_tidy_tables(name, axis, kind, grid, real_data, monkeypatch):
+    monkeypatch.setenv("GLNEM_DATA", str(real_data))
+    network = getattr(datasets, f"load_{name}")(*["all"] if name == "lazega" else [])
+    dyads, nodes = (pd.read_csv(real_data / name / f"{part}.csv") for part in ("dyads", "nodes"))
+    assert (network.layout.kind, network.layout.grid, network.layers.name) == (kind, grid, axis)
+    tables = [network.dyads[dyads.columns], dyads]
+    ours, theirs = (table.set_index([axis, "source", "target"]).sort_index() for table in tables)
+    assert_frame_equal(ours, theirs, check_dtype=False, rtol=1e-12)
+    if name == "coldwar":
+        nodes = pd.wide_to_long(nodes, ["gdp", "polity"], "node", "time", "_").reset_index()
+    found = network.nodes.reset_index()[nodes.columns]
+    assert_frame_equal(found, nodes, check_dtype=False, rtol=1e-12)
+
+
 def test_leukemia_matches_the_tidy_table(real_data, monkeypatch):
     monkeypatch.setenv("GLNEM_DATA", str(real_data))
     tidy = pd.read_csv(real_data / "leukemia/expression.csv", index_col="patient")

@@ -172,13 +172,6 @@ def test_graphs_that_are_refused(graph, message):
         Network.from_networkx(graph)
 
 
-@pytest.mark.parametrize("option", [{"layer": "kind"}, {"time": "kind"}])
-def test_not_supported_yet(dyads, option):
-    for constructor in (Network.from_dyads, Network.from_edges):
-        with pytest.raises(NotImplementedError, match="not supported yet"):
-            constructor(dyads, **option)
-
-
 def test_network_cannot_be_changed(dyads, nodes):
     network = Network.from_dyads(dyads, nodes=nodes)
     for table in (dyads, network.dyads):

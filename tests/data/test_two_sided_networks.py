@@ -194,7 +194,7 @@ TWO = {"bipartite": True}
         (lambda: Network.from_dyads(PAIRS[PAIRS["y"] > 0], directed=True), "from_edges"),
         (
             lambda: Network.from_dyads(pd.concat([PAIRS, PAIRS.assign(y=7)]), directed=True),
-            r"one value only.*combine its rows\.$",
+            r"one value only.*combine its rows\. If .* pass layer= or time=\.$",
         ),
         (lambda: Network.from_adjacency(COUNTS, directed=True), "square.*bipartite=True"),
         (lambda: Network.from_adjacency(COUNTS, labels=ROWS, **TWO), r"labels=\(rows, columns"),

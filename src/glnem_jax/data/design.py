@@ -101,9 +101,14 @@ class Design:
             return self.terms
         return (*(f"{self.terms[0]}[{label}]" for label in layers.labels), *self.terms[1:])
 
-    def describe_pair(self, row: int) -> str:
-        """A row of `pairs` as messages show it: ``('ECU', 'PHL')``."""
-        pairs = self.pairs
+    @property
+    def evaluated(self) -> "Design":
+        """This design, with what its formula learned. One read from a file has to relearn it."""
+        return self
+
+    def describe_pair(self, row: int, pairs: Pairs | None = None) -> str:
+        """A row of `pairs`, by default the fitted ones, as messages show it: ``('ECU', 'PHL')``."""
+        pairs = self.pairs if pairs is None else pairs
         ends = name_pair(self.network.labels, pairs.source[row], pairs.target[row])
         return ends + pairs.layout.where(pairs.layer, row)
 
@@ -219,7 +224,7 @@ def build_design(
     parsed = parse_formula(formula, [name for name in listing.values if name != trials])
     variables = find_variables(parsed, listing, trials, context or {})
     listing.refuse_absent(list(variables.outcome))
-    rows = _all_rows(listing, variables)
+    rows = all_rows(listing, variables)
 
     outcome_state: dict[str, Any] = {}
     outcome, levels = evaluate_outcome(parsed.outcome, variables, rows, outcome_state)
@@ -255,7 +260,7 @@ def build_design(
     return Design(formula, network, pairs, terms, levels, counts, coding)
 
 
-def _all_rows(listing: Listing, variables: Variables) -> Rows:
+def all_rows(listing: Listing, variables: Variables) -> Rows:
     """Every possible pair, with the columns that the model reads."""
     names = [*variables.outcome, *variables.dyad]
     if variables.trials is not None:

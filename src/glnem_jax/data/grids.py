@@ -23,7 +23,9 @@ def hierarchy_of(layout: Layout, feedback: bool, persistence: bool) -> Hierarchy
     """Return the relation between a network's layers, if it has any."""
     if layout.layers is None:
         return None
-    return Longitudinal(feedback, persistence) if layout.layers.name == "time" else Multilayer()
+    if layout.layers.name == "time":
+        return Longitudinal(feedback, persistence)
+    return Multilayer()  # type: ignore[call-arg]
 
 
 def as_data(model: Model, pairs: Pairs) -> Data:

@@ -2,7 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
@@ -18,6 +20,7 @@ from .tables import Table
 Name = Literal["layer", "time"]
 
 _DATE = r"\d{4}-\d\d(-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?([+-]\d\d:\d\d|Z)?)?)?"
+_FURTHEST = 999
 _DATE_SLACK = 0.15  # Months and years differ in length.
 _NUMBER_SLACK = 0.02  # Fractions such as 1/12 are rounded when written.
 
@@ -45,13 +48,43 @@ def read_layers(table: Table, name: Name, column: str) -> Layers:
             f"{quoted(twins)} are read as two layers. If they are one, spell them alike.",
             stacklevel=4,
         )
-    if name == "time" and not _is_even(labels, cells):
-        warnings.warn(
-            f"The times {quoted(labels)} are not equally spaced, but the model takes one equal "
-            "step from each to the next. To confirm that, number them 1, 2, 3, ...",
-            stacklevel=4,
-        )
+    if name == "time":
+        is_declared = isinstance(cells.dtype, pd.CategoricalDtype)
+        _warn_if_uneven(labels, np.unique(cells.cat.codes) if is_declared else _places(labels), 5)
     return Layers(name, tuple(labels), column)
+
+
+def find_layer(layers: Layers, label: Any) -> int:
+    """The position of one layer, or -1 if there is none of that label."""
+    known = [_key(each) for each in layers.labels]
+    return known.index(_key(label)) if _key(label) in known else -1
+
+
+def require_layer(layers: Layers | None, label: Any) -> int:
+    """The position of one layer."""
+    if layers is None:
+        raise ValueError("This network has no layers or times. Build one with layer= or time=.")
+    if (position := find_layer(layers, label)) < 0:
+        raise ValueError(
+            f"There is no {layers.name} {label!r}. The {layers.name}s are "
+            f"{quoted(layers.labels, 20)}."
+        )
+    return position
+
+
+def choose_layers(layers: Layers | None, labels: Iterable[Any]) -> tuple[list[int], Layers]:
+    """The positions of several layers, and those layers. Times keep their order."""
+    positions = [require_layer(layers, label) for label in labels]
+    if layers is None or len(set(positions)) < max(len(positions), 2):
+        raise ValueError(
+            "Select 2 or more different layers or times. For one of them as a single network, "
+            "pass its label without a list."
+        )
+    positions = sorted(positions) if layers.name == "time" else positions
+    chosen = replace(layers, labels=tuple(layers.labels[k] for k in positions))
+    if layers.name == "time":
+        _warn_if_uneven(chosen.labels, positions if _gap(chosen.labels) is None else None, 4)
+    return positions, chosen
 
 
 def find_column(table: Table, layers: Layers | None) -> str | None:
@@ -83,9 +116,18 @@ def locate_layers(table: Table, column: str, layers: Layers, advice: str = "") -
     return positions.astype(np.int32)[cells.codes]
 
 
-def next_times(times: Layers, count: int) -> list[Any]:
+def next_times(times: Layers, count: Any) -> list[Any]:
     """Labels for the next `count` times: equally spaced numbers go on, and others get +1, +2."""
-    steps, labels = range(1, count + 1), times.labels
+    if (
+        not isinstance(count, Integral)
+        or isinstance(count, bool)
+        or not 0 < int(count) <= _FURTHEST
+    ):
+        raise ValueError(
+            f"A forecast takes a whole number of steps from 1 to {_FURTHEST}, not {count!r}. To "
+            "name the times, pass a table of pairs."
+        )
+    steps, labels = range(1, int(count) + 1), times.labels
     if (gap := _gap(labels)) is None:
         return [f"+{step}" for step in steps]
     return [_number(round(labels[-1] + step * gap, 10)) for step in steps]
@@ -93,6 +135,8 @@ def next_times(times: Layers, count: int) -> list[Any]:
 
 def later_times(table: Table, times: Layers) -> list[Any]:
     """The times after the last of `times`, one for each step up to the table's latest."""
+    if table.frame.empty:
+        raise ValueError(f"There are no rows in {table.name}, so there is nothing to forecast.")
     cells = _read_cells(table, "time", require_column(table, times))
     last, gap = times.labels[-1], _gap(times.labels)
     marks = {as_text(cell) for cell in table.frame[cells.name].unique()}
@@ -109,6 +153,16 @@ def later_times(table: Table, times: Layers) -> list[Any]:
             "For the times that were fitted, use predict()."
         )
     if gap is None:
+        whole = _places(every := [*times.labels, *given])
+        if (
+            whole is not None
+            and _is_even(every, whole[: len(times)])
+            and not _is_even(every, whole)
+        ):
+            raise ValueError(
+                f"The times {quoted(given)} in {table.name} do not follow {last!r} in the steps "
+                "of the fitted times. List every time on the way, or count the steps as +1, +2, ..."
+            )
         return given
     steps = np.full(len(given), np.nan) if places is None else (places[1:] - last) / gap
     if not (np.abs(steps - steps.round()) <= _NUMBER_SLACK * steps.round()).all():
@@ -183,12 +237,18 @@ def _places(labels: Sequence[Any]) -> np.ndarray | None:
     return np.array([float(match[2]) for match in matches])
 
 
-def _is_even(labels: Sequence[Any], cells: pd.Series) -> bool:
-    is_declared = isinstance(cells.dtype, pd.CategoricalDtype)
-    gaps = np.diff(np.unique(cells.cat.codes) if is_declared else np.asarray(_places(labels)))
-    return (
-        np.ptp(gaps) <= (_DATE_SLACK if isinstance(labels[0], str) else _NUMBER_SLACK) * gaps.min()
-    )
+def _is_even(labels: Sequence[Any], places: Any) -> bool:
+    gaps, slack = np.diff(places), _DATE_SLACK if isinstance(labels[0], str) else _NUMBER_SLACK
+    return np.ptp(gaps) <= slack * gaps.min()
+
+
+def _warn_if_uneven(labels: Sequence[Any], places: Any, stacklevel: int) -> None:
+    if places is not None and not _is_even(labels, places):
+        warnings.warn(
+            f"The times {quoted(labels)} are not equally spaced, but the model takes one equal "
+            "step from each to the next. To confirm that, number them 1, 2, 3, ...",
+            stacklevel=stacklevel,
+        )
 
 
 def _gap(labels: Sequence[Any]) -> float | None:

@@ -1,5 +1,7 @@
 """The stored form of a network: its nodes, and only the pairs that were listed."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -9,7 +11,7 @@ from pandas.api.types import is_numeric_dtype
 
 from .columns import for_formula, read_columns
 from .labels import name_pair
-from .layout import Layout
+from .layout import Layers, Layout
 from .messages import LOOKS_DIRECTED, counted
 from .tables import Table
 
@@ -112,27 +114,58 @@ class Listing:
         rows = np.searchsorted(self.keys, keys)
         return np.where(np.append(self.keys, -1)[rows] == keys, rows, -1)
 
-    def carried_to(self, times: tuple[Any, ...]) -> "Listing":
-        """A listing of later times, at each of which everything is as it was at the last."""
-        layout, count = self.layout, len(times)
-        assert layout.layers is not None
-        later = replace(layout, layers=replace(layout.layers, labels=times))
-        rows, barred = (
-            np.flatnonzero(layout.layer_of(keys) == layout.n_layers - 1)
-            for keys in (self.keys, self.impossible)
-        )
-        nodes, present = self.nodes, self.present
+    def take(self, positions: Sequence[int], layers: Layers) -> "Listing":
+        """The layers at some positions, which may repeat, under the labels of `layers`."""
+        layout, size = self.layout, math.prod(self.layout.shape)
+
+        def moved(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            parts = [np.flatnonzero(keys // size == k) for k in positions]
+            starts = size * np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+            rows = np.concatenate(parts)
+            return starts + keys[rows] % size, rows
+
+        (keys, rows), nodes, present = moved(self.keys), self.nodes, self.present
         if present is not None:
-            nodes = nodes.iloc[np.tile(np.arange(-layout.n_nodes, 0), count)]
-            present = np.tile(present[-1], (count, 1))
+            nodes = nodes.iloc[np.arange(present.size).reshape(present.shape)[positions].ravel()]
+            present = present[positions]
         return replace(
             self,
-            layout=later,
+            layout=replace(layout, layers=layers),
             nodes=nodes,
             present=present,
-            keys=later.in_every_layer(self.keys[rows]),
-            values=self.values.iloc[np.tile(rows, count)].reset_index(drop=True),
-            impossible=later.in_every_layer(self.impossible[barred]),
+            keys=keys,
+            values=self.values.iloc[rows].reset_index(drop=True),
+            impossible=moved(self.impossible)[0],
+            n_self_left_out=0,
+            n_repeats=0,
+        )
+
+    def carried_to(self, times: tuple[Any, ...]) -> "Listing":
+        """A listing of later times, at each of which everything is as it was at the last."""
+        layers = self.layout.layers
+        assert layers is not None
+        return self.take([len(layers) - 1] * len(times), replace(layers, labels=times))
+
+    def only(self, position: int) -> "Listing":
+        """One layer as a single network, without the nodes that are absent from it."""
+        layers, before = self.layout.layers, self.layout.single
+        assert layers is not None
+        one = self.take([position], replace(layers, labels=(layers.labels[position],)))
+        present = np.ones(before.n_nodes, bool) if one.present is None else one.present[0]
+        groups = [np.flatnonzero(present[group]) for group in before.groups]
+        layout, place = Layout.of(before.kind, groups, before.self_pairs), np.cumsum(present) - 1
+
+        def moved(keys: np.ndarray) -> np.ndarray:
+            return layout.keys(*(place[end] for end in before.ends(keys[~one.is_absent(keys)])))
+
+        return replace(
+            one,
+            layout=layout,
+            nodes=one.nodes[present],
+            present=None,
+            keys=moved(one.keys),
+            values=one.values[~one.is_absent(one.keys)].reset_index(drop=True),
+            impossible=moved(one.impossible),
         )
 
     def node_columns(self, names: tuple[str, ...]) -> dict[str, pd.Series]:

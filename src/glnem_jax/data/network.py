@@ -7,10 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from . import matrices, sources, storage
 from .labels import label_pairs
-from .layers import choose_axis
+from .layers import choose_axis, choose_layers, require_layer
 from .layout import SIDES, Layout, choose_kind
 from .listing import Listing
 from .messages import quoted
@@ -236,6 +237,15 @@ class Network:
     def to_arrays(self) -> dict[str, np.ndarray]:
         """The network as one-dimensional arrays: numbers, and one JSON string in ``"header"``."""
         return storage.to_arrays(self._listing)
+
+    def select_layers(self, labels: Any) -> Self:
+        """Keep a list of layers or times; or, given one label, that one as a single network.
+
+        A single network has only the nodes that are present in it.
+        """
+        if not is_list_like(labels):
+            return type(self)(self._listing.only(require_layer(self.layout.layers, labels)))
+        return type(self)(self._listing.take(*choose_layers(self.layout.layers, labels)))
 
     @property
     def labels(self) -> pd.Index:

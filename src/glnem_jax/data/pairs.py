@@ -81,8 +81,8 @@ class Pairs:
     def matrix(self, values: np.ndarray, fill: float = np.nan) -> np.ndarray:
         """Spread (..., dyad) values over (..., *grid), both ways round if undirected."""
         grid = np.full((*values.shape[:-1], *self.layout.grid), fill)
-        *layer, row, column = self.cells
-        grid[..., *layer, row, column] = values
+        cells: Any = (..., *self.cells)
+        grid[cells] = values
         if not self.layout.two_sided:
-            grid[..., *layer, column, row] = values
+            grid.swapaxes(-1, -2)[cells] = values
         return grid

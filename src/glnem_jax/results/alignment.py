@@ -137,7 +137,7 @@ def position_draws(
 def _arranged(terms: _Terms, log_likelihood: np.ndarray, sides: list[slice]) -> _Terms:
     # A canonical start makes the result the same however the draws were arranged before.
     terms = terms.permuted(np.argsort(-np.abs(terms.values).sum(1), axis=1, kind="stable"))
-    terms.vectors[...] *= terms.values.any(1)[:, None, :, None]
+    terms.vectors[...] *= np.expand_dims(terms.values.any(1), (1, 3))
     terms.reflect([terms.vectors[:, 0, :, side][..., 0] < 0 for side in sides], sides)
 
     few = evenly(len(log_likelihood), _REFERENCE_DRAWS)

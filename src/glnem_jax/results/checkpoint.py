@@ -33,6 +33,10 @@ class Checkpoint:
         digest = hashlib.sha256(
             repr((settings, names, type(posterior.structure).__name__)).encode()
         )
+        if (pooling := posterior.pooling) is not None:  # These settings are in no array.
+            kind = pooling.hierarchy
+            fields = [dataclasses.astuple(part) for part in (kind, pooling.prior)]
+            digest.update(repr((type(kind).__name__, fields)).encode())
         for leaf in jax.tree.leaves(posterior):
             # Rounded, because another machine's arithmetic may differ in the last bits.
             digest.update(np.nan_to_num(np.frexp(leaf)[0]).astype(np.float16).tobytes())

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from glnem_jax.data import Pairs
+from glnem_jax.data.messages import counted
 from glnem_jax.inference.convergence import MAX_RHAT
 from glnem_jax.inference.driver import MAX_ROUNDING
 from glnem_jax.model.families import Poisson
@@ -54,13 +55,8 @@ class Identifiability:
 def problems(fit: "Fit") -> Iterator[str]:
     """Yield one message for each thing that is wrong."""
     yield from _sampling_problems(fit)
-    model, network = fit.model, fit.design.network
-    shape = network.layout.shape
-    if network.directed and _is_symmetric(fit.design.pairs):
-        yield (
-            "Every pair has the same outcome in both directions, so each is counted twice and "
-            "intervals are too narrow. If the network is undirected, leave out directed=True."
-        )
+    model, shape = fit.model, fit.design.network.layout.shape
+    yield from _data_problems(fit.design.pairs)
     if model.selects_dimension and model.max_rank < model.structure.largest_rank(shape):
         share = np.mean(fit.draws.dimension == model.max_rank)
         if share > _MOST_AT_MAX_RANK:
@@ -84,12 +80,37 @@ def problems(fit: "Fit") -> Iterator[str]:
         yield from _residual_problems(fit, is_poisson)
 
 
+def _data_problems(pairs: Pairs) -> Iterator[str]:
+    layers, symmetric, seen = pairs.layout.layers, [], set()
+    for layer, _, own in pairs.by_layer():
+        if pairs.layout.kind == "directed" and _is_symmetric(own):
+            symmetric.append(layer)
+        if not np.isnan(own.outcome).all():
+            seen.add(layer)
+    if symmetric and (layers is None or len(symmetric) == len(seen)):
+        yield (
+            "Every pair has the same outcome in both directions, so each is counted twice and "
+            "intervals are too narrow. If the network is undirected, leave out directed=True."
+        )
+    elif symmetric and layers is not None:
+        yield (
+            f"Every pair has the same outcome in both directions {layers.where(symmetric[0])} "
+            f"({counted(len(symmetric), layers.name)} affected), so it is counted twice there and "
+            "intervals are too narrow. Leave one direction of those pairs unobserved."
+        )
+    if layers is not None and layers.name == "layer" and len(seen) < len(layers):
+        yield (
+            f"No pair is observed {layers.where(min(set(range(len(layers))) - seen))}, so its "
+            "intercept and eigenvalues, and any predictions there, come from the prior alone. "
+            "Leave that layer out."
+        )
+
+
 def _is_symmetric(pairs: Pairs) -> bool:
     """Whether the pairs seen in both directions agree, and vary enough for that to be no chance."""
     outcome = pairs.matrix(pairs.outcome)
-    reverse = outcome.swapaxes(-1, -2)
-    both = np.triu(~np.isnan(outcome + reverse), 1)
-    forth, back = outcome[both], reverse[both]
+    both = np.triu(~np.isnan(outcome + outcome.T), 1)
+    forth, back = outcome[both], outcome.T[both]
     return np.array_equal(forth, back) and int(np.count_nonzero(np.diff(forth))) >= _LEAST_CHANGES
 
 

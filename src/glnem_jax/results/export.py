@@ -11,7 +11,7 @@ from glnem_jax.data import Design
 from glnem_jax.data.layout import SIDES
 from glnem_jax.inference.records import Draws
 from glnem_jax.inference.run import select
-from glnem_jax.model.specification import Parameters
+from glnem_jax.model.specification import LayerParameters, Parameters
 from glnem_jax.model.structures import Bipartite, Structure
 from glnem_jax.results.alignment import align
 from glnem_jax.results.predictor import evenly
@@ -22,6 +22,12 @@ if TYPE_CHECKING:
 
 # ArviZ 0.x would take a statistic called "log_likelihood" for the pointwise one.
 _TOTAL = "total_log_likelihood"
+_CONCENTRATIONS = {
+    "node": "concentration",
+    "sender": "row_concentration",
+    "receiver": "column_concentration",
+}
+_OF_LAYERS = ("scales", "step", "feedback", *_CONCENTRATIONS.values())
 _NOT_OF_FAMILY = (
     *("beta", "dimension", "eigenvalues", "node_correlation"),
     *(f"{side}_scale" for side in ("node", *SIDES)),
@@ -34,6 +40,7 @@ def to_arviz(
     nodes: Sequence[Any] | None = None,
     *,
     structure: Structure | None = None,
+    layers: Sequence[Any] | None = None,
 ) -> Any:
     """Return the draws of `glnem_jax.core.sample` as ArviZ's own type, laid out like `Fit.idata`.
 
@@ -47,19 +54,21 @@ def to_arviz(
         network's `nodes` are ``(rows, columns)``.
     structure
         The model's, which says where the senders end. Directed and bipartite draws need it.
+    layers
+        Labels for any layers or times. The default numbers them from 0.
     """
     if not isinstance(draws, Draws) or np.ndim(draws.log_likelihood) < 2:
         raise TypeError("to_arviz takes Draws with axes (chain, draw). For a Fit, use fit.idata.")
     sides = _label_sides(draws, nodes, structure)
     draws = jax.tree.map(np.asarray, draws)
     batch = draws.log_likelihood.shape[:-2]
-    aligned = [align(select(draws, index)) for index in np.ndindex(batch)]
+    aligned = [align(select(draws, index), len(sides[0])) for index in np.ndindex(batch)]
 
     def gathered(*leaves: np.ndarray) -> np.ndarray:
         shape = leaves[0].shape
         return np.stack(leaves, 2).reshape(*shape[:2], *batch, *shape[2:])
 
-    return wrap(_groups(jax.tree.map(gathered, *aligned), terms, sides))
+    return wrap(_groups(jax.tree.map(gathered, *aligned), terms, sides, layers))
 
 
 def fit_groups(
@@ -72,13 +81,11 @@ def fit_groups(
         draws = select(draws, np.s_[:, evenly(draws.log_likelihood.shape[1], count)])
     labels = design.network.labels.to_numpy(object)
     layout = design.network.layout
-    groups = _groups(draws, design.terms, [labels[layout.role_nodes[s]] for s in layout.sides])
+    sides = [labels[layout.role_nodes[side]] for side in layout.sides]
+    groups = _groups(draws, design.coefficients, sides, design.network.layers)
     rows = np.flatnonzero(~np.isnan(design.pairs.outcome))
-    pairs = {
-        "dyad": rows,
-        "source": ("dyad", labels[design.pairs.source[rows]]),
-        "target": ("dyad", labels[design.pairs.target[rows]]),
-    }
+    ends = design.label(design.pairs).iloc[rows]
+    pairs = {"dyad": rows} | {name: ("dyad", ends[name].to_numpy()) for name in ends}
     outcome = "dyad", design.pairs.outcome[rows], {"long_name": design.outcome_name}
     groups["observed_data"] = xr.Dataset({"outcome": outcome}, pairs)
     if pointwise is not None:
@@ -105,7 +112,19 @@ def from_groups(posterior: "xr.Dataset", sample_stats: "xr.Dataset") -> Draws:
     statistics: dict[Any, Any] = {name: array.values for name, array in sample_stats.items()}
     two_sided = SIDES[0] in arrays
     sides = SIDES if two_sided else ("node",)
-    vectors = np.concatenate([arrays[_positions(side)] for side in sides], -2)
+
+    def vectors(name: str) -> Any:
+        parts = [arrays[_of_side(side, name)] for side in sides]
+        return np.concatenate(parts, -2).swapaxes(-1, -2).copy()
+
+    layers, others = None, _NOT_OF_FAMILY
+    if {"layer", "time"} & set(posterior.dims):
+        others += _OF_LAYERS
+        concentration: Any = np.stack([arrays[_CONCENTRATIONS[side]] for side in sides], -1)
+        mean = vectors("shared_positions") if "layer" in posterior.dims else None
+        layers = LayerParameters(
+            arrays["scales"], concentration, mean, arrays.get("step"), arrays.get("feedback")
+        )
     effects: Any = None
     scale: Any = None
     if f"{sides[0]}_effects" in arrays:
@@ -115,17 +134,18 @@ def from_groups(posterior: "xr.Dataset", sample_stats: "xr.Dataset") -> Draws:
     parameters = Parameters(
         beta=arrays["beta"],
         eigenvalues=arrays["eigenvalues"],
-        vectors=vectors.swapaxes(-1, -2).copy(),  # type: ignore[arg-type]
-        family={str(name): arrays[name] for name in posterior if name not in _NOT_OF_FAMILY},
+        vectors=vectors("positions"),
+        family={str(name): arrays[name] for name in posterior if name not in others},
         node_effects=effects,
         node_scale=scale,
         node_correlation=arrays.get("node_correlation"),
+        layers=layers,
     )
     return Draws(parameters, statistics.pop(_TOTAL), statistics, two_sided)
 
 
-def _positions(side: str) -> str:
-    return "positions" if side == "node" else f"{side}_positions"
+def _of_side(side: str, name: str) -> str:
+    return name if side == "node" else f"{side}_{name}"
 
 
 def _label_sides(draws: Draws, nodes: Any, structure: Structure | None) -> list[np.ndarray]:
@@ -148,7 +168,9 @@ def _label_sides(draws: Draws, nodes: Any, structure: Structure | None) -> list[
     ]
 
 
-def _groups(draws: Draws, terms: Any, sides: list[np.ndarray]) -> "dict[str, xr.Dataset]":
+def _groups(
+    draws: Draws, terms: Any, sides: list[np.ndarray], layer_labels: Any
+) -> "dict[str, xr.Dataset]":
     import xarray as xr
 
     parameters, shape = draws.parameters, draws.log_likelihood.shape
@@ -163,21 +185,36 @@ def _groups(draws: Draws, terms: Any, sides: list[np.ndarray]) -> "dict[str, xr.
     variables: dict[str, Any] = {
         "beta": ((*lead, "term"), parameters.beta),
         "dimension": (lead, draws.dimension),
-        "eigenvalues": ((*lead, "rank"), parameters.eigenvalues),
     }
-    if not slots:  # ArviZ 0.x cannot plot an empty variable.
-        coordinates["eigenvalues"] = variables.pop("eigenvalues")
+    by_rank = variables if slots else coordinates  # ArviZ 0.x cannot plot an empty variable.
+    layers, by_layer = parameters.layers, lead
+    if layers is None:
+        by_rank["eigenvalues"] = (*lead, "rank"), parameters.eigenvalues
+    else:
+        axis = "time" if layers.mean_vectors is None else "layer"
+        by_layer = (*lead, axis)
+        coordinates[axis] = _labels(f"{axis}s", layer_labels, parameters.eigenvalues.shape[-2])
+        coordinates["eigenvalues"] = (*by_layer, "rank"), parameters.eigenvalues
+        by_rank["scales"] = (*lead, "rank"), layers.scales
+        optional = {"step": layers.step, "feedback": layers.feedback}
+        variables |= {name: (lead, value) for name, value in optional.items() if value is not None}
     for name, value in parameters.family.items():
         axes = [f"{name}_dim_{k}" for k in range(value.ndim - len(lead))]
         coordinates |= {axis: np.arange(value.shape[len(lead) + k]) for k, axis in enumerate(axes)}
         variables[name] = (*lead, *axes), value
     # ArviZ summarises and plots every data variable, and 1.x refuses more than 40 panels. As
-    # coordinates, the arrays over nodes are indexed just the same but left out of those defaults.
+    # coordinates, arrays over nodes or layers are indexed just the same but left out of those.
     start = 0
     for k, side in enumerate(SIDES if draws.two_sided else ("node",)):
         own, start = slice(start, start + len(sides[k])), start + len(sides[k])
         vectors = parameters.vectors[..., own].swapaxes(-1, -2)
-        coordinates |= {side: sides[k], _positions(side): ((*lead, side, "rank"), vectors)}
+        coordinates[side] = sides[k]
+        coordinates[_of_side(side, "positions")] = (*by_layer, side, "rank"), vectors
+        if layers is not None:
+            by_rank[_CONCENTRATIONS[side]] = (*lead, "rank"), layers.concentration[..., k]
+        if layers is not None and layers.mean_vectors is not None:
+            shared = layers.mean_vectors[..., own].swapaxes(-1, -2)
+            coordinates[_of_side(side, "shared_positions")] = (*lead, side, "rank"), shared
         if parameters.node_effects is not None and (scale := parameters.node_scale) is not None:
             coordinates[f"{side}_effects"] = (*lead, side), parameters.node_effects[..., own]
             variables[f"{side}_scale"] = lead, scale[..., k] if draws.two_sided else scale

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 import jax
@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from glnem_jax.data import Design
+from glnem_jax.data.future import FutureLike, read_future
 from glnem_jax.data.grids import bind
 from glnem_jax.data.nodes import NodesLike
 from glnem_jax.data.tables import TableLike
@@ -21,12 +22,12 @@ from glnem_jax.inference.run import Run, name_leaves, select
 from glnem_jax.inference.settings import Plan
 from glnem_jax.model.families import Family
 from glnem_jax.model.specification import Model, check_count
-from glnem_jax.results import checks, export, prediction, report, saving, summaries
+from glnem_jax.results import checks, export, forecasting, prediction, report, saving, summaries
 from glnem_jax.results.alignment import align
 from glnem_jax.results.monitor import complete
 
 if TYPE_CHECKING:
-    from glnem_jax.results.goodness import GoodnessOfFit, Statistic
+    from glnem_jax.results.goodness import GoodnessByLayer, GoodnessOfFit, Statistic
     from glnem_jax.results.plots import Plots
 
 
@@ -111,17 +112,33 @@ class Fit:
         """Return each aligned dimension's ``inclusion`` probability, and its eigenvalue if active.
 
         A positive eigenvalue is assortative: nodes on the same side have higher outcomes. In a
-        directed or bipartite network it is a singular value, and never negative.
+        single directed or bipartite network it is a singular value, and never negative.
+
+        With layers or times the index is (layer, rank), and two-sided values have signs too.
         """
-        return summaries.dimensions(self.draws, level)
+        return self._by_layer(lambda draws: summaries.dimensions(draws, level))
+
+    def concentrations(self, level: float = 0.95) -> pd.DataFrame:
+        """Return how closely each dimension's positions are tied across layers or times.
+
+        The columns are those of `dimensions`, with the ``concentration`` b when active, and the
+        ``similarity``: the mean cosine between a layer's vector and the shared one, or between a
+        time's and the last time's. With two sides the index is (side, rank).
+        """
+        return summaries.concentrations(self.draws, self.design.network.layout, level)
 
     def positions(
-        self, *, sd: bool = False, scaled: bool = False, min_inclusion: float = 0.5
+        self,
+        *,
+        sd: bool = False,
+        scaled: bool = False,
+        min_inclusion: float = 0.5,
+        shared: bool = False,
     ) -> pd.DataFrame:
         """Return the mean of U: a row for each node, and a column for each aligned dimension.
 
         A directed or bipartite network has U above V, indexed by (side, node), so that
-        ``.loc["sender"]`` and ``.loc["receiver"]`` give each.
+        ``.loc["sender"]`` and ``.loc["receiver"]`` give each. Any layer or time leads the index.
 
         A dimension is averaged over the draws in which it is active. Dimensions with nearly equal
         eigenvalues are first rotated together to face their mean.
@@ -135,9 +152,14 @@ class Fit:
             nodes' coordinates is on the scale of the linear predictor.
         min_inclusion
             Leave out dimensions that are active in a smaller share of the draws.
+        shared
+            In a multilayer network, return the positions that the layers' are drawn around.
         """
-        roles = self.design.network.roles
-        return summaries.positions(self.draws, roles, sd, scaled, min_inclusion)
+
+        def table(draws: Draws) -> pd.DataFrame:
+            return summaries.positions(draws, self.design.network.roles, sd, scaled, min_inclusion)
+
+        return table(summaries.shared_draws(self.draws)) if shared else self._by_layer(table)
 
     def node_effects(self, level: float = 0.95) -> pd.DataFrame:
         """Return each node's effect on the linear predictor. The effects sum to zero.
@@ -147,8 +169,11 @@ class Fit:
         return summaries.node_effects(self.draws, self.design.network.roles, level)
 
     def latent_term(self) -> pd.DataFrame:
-        """Return the (source, target) mean of U Lambda U' or U S V', which needs no alignment."""
-        return summaries.latent_term(self.draws, self.design.network)
+        """Return the (source, target) mean of U Lambda U' or U S V', which needs no alignment.
+
+        Any layer or time leads the index.
+        """
+        return self._by_layer(lambda draws: summaries.latent_term(draws, self.design.network))
 
     def theta(self, *, seed: int = 0) -> np.ndarray:
         """Return (chain, draw, max_rank) posterior draws of the SS-IBP's decreasing theta.
@@ -175,8 +200,8 @@ class Fit:
         Parameters
         ----------
         new_dyads
-            Pairs of the network's nodes, with the dyad columns that the formula uses. The default
-            is every pair that can exist.
+            Pairs of the network's nodes, with any layer or time and the dyad columns that the
+            formula uses. The default is every pair that can exist.
         nodes
             Changed node covariates, for any of the nodes and any of the columns. A bipartite
             network also takes a table for each side, as its constructor does.
@@ -196,16 +221,64 @@ class Fit:
         Returns
         -------
         DataFrame
-            ``source``, ``target``, ``mean``, ``lower``, ``upper``, ``zero_probability`` and
-            ``observed``. A pair with a missing covariate has NaN predictions.
+            ``source``, ``target``, any ``layer`` or ``time``, ``mean``, ``lower``, ``upper``,
+            ``zero_probability``, a ``probability[level]`` for each level of an ordinal outcome,
+            and ``observed``. A pair with a missing covariate has NaN predictions.
         """
         chosen = prediction.choose_pairs(self.design, new_dyads, nodes, pairs, source, target)
-        return prediction.predict(self, chosen, interval, level, draws, seed)
+        return prediction.predict(self, chosen, prediction.Request(interval, level, draws, seed))
+
+    def forecast(
+        self,
+        future: FutureLike = 1,
+        *,
+        nodes: NodesLike = None,
+        interval: Literal["mean", "predictive"] = "mean",
+        level: float = 0.95,
+        draws: int | None = None,
+        seed: int = 0,
+        source: str = "source",
+        target: str = "target",
+    ) -> pd.DataFrame:
+        """Return the expected outcomes of a longitudinal network at later times.
+
+        Each draw is continued by the model: positions drift, eigenvalues and the intercept take
+        random steps, and feedback and persistence read simulated outcomes. Outcomes in `future`
+        are only scored. A covariate that is not given stays as it was at the last fitted time.
+
+        Parameters
+        ----------
+        future
+            A number of steps; a table of pairs with their times and any dyad columns; or a
+            `Network`, of which the times after the last fitted one are taken.
+        nodes
+            Node covariates at the later times: the same at all, or with a column of times.
+        interval, level, draws, source, target
+            As in `predict`.
+        seed
+            Seeds the simulated futures.
+
+        Returns
+        -------
+        DataFrame
+            The columns of `predict`, and the ``log_density`` of each ``observed`` outcome under
+            its pair's forecast. Its sum scores the forecast; higher is better.
+
+        Examples
+        --------
+        >>> past = network.select_layers(network.layers[:-1])  # doctest: +SKIP
+        >>> fit = gj.fit("y ~ 1", past, family="bernoulli")  # doctest: +SKIP
+        >>> fit.forecast(network)["log_density"].sum()  # doctest: +SKIP
+        """
+        request = prediction.Request(interval, level, draws, seed)
+        rows = read_future(self.design, future, nodes, source, target)
+        return forecasting.forecast(self, rows, request)
 
     def replicates(self, count: int, seed: int = 0) -> Iterator[np.ndarray]:
         """Yield `count` posterior predictive outcomes of `design.pairs`, one vector at a time.
 
-        Unobserved pairs are simulated too. A pair with a missing covariate is NaN.
+        Unobserved pairs are simulated too. A pair with a missing covariate is NaN. Persistence
+        reads the observed outcomes of the time before, not the simulated ones.
         """
         check_count("draws", count, 1)
         return prediction.replicates(self, count, seed)
@@ -214,10 +287,11 @@ class Fit:
         """Return posterior predictive networks, as (draw, source, target) matrices.
 
         They follow the network's `row_labels` and `column_labels`, and are symmetric if it is
-        undirected. Cells that are no pair, and pairs with a missing covariate, are NaN.
+        undirected. Cells that are no pair, and pairs with a missing covariate, are NaN. With layers
+        or times the axes are (draw, layer, source, target).
         """
         outcomes, pairs = self.replicates(draws, seed), self.design.pairs
-        networks = np.empty((draws, *pairs.layout.shape))
+        networks = np.empty((draws, *pairs.layout.grid))
         for network, outcome in zip(networks, outcomes, strict=True):
             network[:] = pairs.matrix(outcome)
         return networks
@@ -235,7 +309,7 @@ class Fit:
         *,
         draws: int = 200,
         seed: int = 0,
-    ) -> "GoodnessOfFit":
+    ) -> "GoodnessOfFit | GoodnessByLayer":
         """Compare statistics of the network with those of `draws` predictive networks.
 
         See `glnem_jax.results.goodness.goodness_of_fit`.
@@ -301,6 +375,9 @@ class Fit:
         joined = jax.tree.map(lambda *leaves: np.concatenate(leaves, 1), *parts)
         aligned = align(joined, self.design.network.layout.shape[0])
         return dataclasses.replace(self, draws=aligned, run=rest)
+
+    def _by_layer(self, table: Callable[[Draws], pd.DataFrame]) -> pd.DataFrame:
+        return summaries.by_layer(self.draws, self.design.network.layers, table)
 
     def __repr__(self) -> str:
         return report.as_text(self)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from glnem_jax.data.messages import counted
+from glnem_jax.data.messages import counted, quoted
 
 if TYPE_CHECKING:
     from glnem_jax.results.fit import Fit
@@ -42,12 +42,18 @@ def _parts(fit: "Fit") -> list[str | pd.DataFrame]:
     thinning = f", one in {fit.run.thin} iterations" if fit.run.thin > 1 else ""
     layout = design.network.layout
     kind = f", {layout.kind}" if layout.two_sided else ""
+    layers = ""
+    if layout.layers is not None and model.hierarchy is not None:
+        used = [name for name in ("feedback", "persistence") if getattr(model.hierarchy, name)]
+        options = f"; with {' and '.join(used)}" if used else ""
+        title = f"{layout.layers.name.capitalize()}s:"
+        layers = f"{title:<12}{quoted(layout.layers.labels, 12)}{options}\n"
     heading = (
         f"Formula:    {design.formula}\n"
         f"Family:     {model.family.name}, {model.family.link.name} link"
         f"{', with node effects' if model.node_effects else ''}\n"
         f"Dimension:  {latent} {model.slots}\n"
-        f"Network:    {layout}{kind}; pairs: {pairs}\n"
+        f"Network:    {layout}{kind}; pairs: {pairs}\n{layers}"
         f"Draws:      {counted(chains, 'chain')} of {draws:,}{thinning}; "
         f"{fit.draws.statistics['diverging'].sum():,} divergent; seed {fit.plan.seed}; "
         f"{sum(fit.timings.values()):.1f} s"

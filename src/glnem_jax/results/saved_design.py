@@ -17,7 +17,11 @@ def describe(design: Design) -> dict[str, Any]:
     if isinstance(design, SavedDesign):
         return design.facts
     names = ("formula", "terms", "outcome_levels", "counts", *_FACTS)
-    options = {"missing": design._coding.missing, "trials": design._coding.variables.trials}
+    options = {
+        "missing": design._coding.missing,
+        "trials": design._coding.variables.trials,
+        "persistence": design.has_persistence,
+    }
     return {name: getattr(design, name) for name in names} | {"options": options}
 
 
@@ -53,8 +57,12 @@ class SavedDesign(Design):
     def uses_context(self) -> bool:
         return self.facts["uses_context"]
 
+    @property
+    def has_persistence(self) -> bool:
+        return self.facts["options"].get("persistence", False)
+
     def new_pairs(self, table: Any, **options: Any) -> Pairs:
-        return self._rebuilt.new_pairs(table, **options)
+        return self.evaluated.new_pairs(table, **options)
 
     def rebuild(self, formula: str, context: Mapping[str, Any] | None) -> Design:
         """Evaluate a trusted formula, which must give the stored pairs."""
@@ -67,7 +75,7 @@ class SavedDesign(Design):
         return dataclasses.replace(design, pairs=self.pairs)
 
     @functools.cached_property
-    def _rebuilt(self) -> Design:
+    def evaluated(self) -> Design:
         if self.uses_context or not is_plain_formula(self.formula):
             raise ValueError(
                 f"Coding new rows would run the saved formula {self.formula!r}, which relies on "

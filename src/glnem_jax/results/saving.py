@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from glnem_jax.data import Design, Network, Pairs
-from glnem_jax.data.grids import structure_of
+from glnem_jax.data.grids import hierarchy_of, structure_of
 from glnem_jax.inference.run import Run
 from glnem_jax.inference.settings import Plan, Sampler
 from glnem_jax.model.families import FAMILIES, Family
@@ -40,7 +40,8 @@ def save(fit: "Fit", path: str | os.PathLike[str]) -> None:
         "design": describe(design),
         "family": _describe_family(model.family),
         "prior": _fields(model.prior),
-        "model": _fields(model, "family", "prior", "structure"),
+        "model": _fields(model, "family", "prior", "structure", "hierarchy"),
+        "feedback": model.hierarchy is not None and model.hierarchy.feedback,
         "plan": _fields(fit.plan, "sampler"),
         "sampler": _fields(fit.plan.sampler),
         "padded_slots": fit.padded_slots,
@@ -86,7 +87,9 @@ def read(
     except UNREADABLE as error:
         raise ValueError(f"{path} is a saved fit, but it is damaged: {error!r}.") from error
     family = _restore_family(about, family, path)
-    model = Model(family, **header["model"], prior=prior, structure=structure_of(network.layout))
+    hierarchy = hierarchy_of(network.layout, header.get("feedback", False), saved.has_persistence)
+    parts = {"prior": prior, "structure": structure_of(network.layout), "hierarchy": hierarchy}
+    model = Model(family, **header["model"] | parts)
     design: Design = saved if formula is None else saved.rebuild(formula, context)
     fields = {"design": design, "model": model, "plan": plan, "draws": draws, "run": run}
     return fields | {"padded_slots": slots}

@@ -1,8 +1,9 @@
 """Labelled tables from aligned draws. `Fit` documents each one."""
 
+import dataclasses
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
@@ -10,12 +11,13 @@ import pandas as pd
 from jax import Array
 
 from glnem_jax.data import Network
+from glnem_jax.data.layout import SIDES, Layout
 from glnem_jax.inference import convergence
 from glnem_jax.inference.records import Draws
 from glnem_jax.model.specification import Model
 from glnem_jax.model.ssibp import SSIBP
 from glnem_jax.results.alignment import position_draws
-from glnem_jax.results.predictor import flatten
+from glnem_jax.results.predictor import flatten, in_layer
 
 _ESTIMATES = ["mean", "sd", "lower", "upper"]
 _DRAWS_AT_ONCE = 256
@@ -48,6 +50,54 @@ def summary(
         for name, values in convergence.identified(draws, terms).items()
     }
     return pd.DataFrame.from_dict(rows, "index", columns=[*_ESTIMATES, "mcse", "ess", "rhat"])
+
+
+def layer_draws(draws: Draws, layer: int) -> Draws:
+    """Return the draws with one layer's latent term, as if it were the only one."""
+    return dataclasses.replace(draws, parameters=in_layer(draws.parameters, layer))
+
+
+def shared_draws(draws: Draws) -> Draws:
+    """Return the draws with the layers' shared mean vectors, and the scales as eigenvalues."""
+    layers = draws.parameters.layers
+    if layers is None or layers.mean_vectors is None:
+        raise ValueError("Only a multilayer network, built with layer=, has shared positions.")
+    parameters = dataclasses.replace(
+        draws.parameters, eigenvalues=layers.scales, vectors=layers.mean_vectors, layers=None
+    )
+    return dataclasses.replace(draws, parameters=parameters)
+
+
+def by_layer(
+    draws: Draws, layers: pd.Index | None, table: Callable[[Draws], pd.DataFrame]
+) -> pd.DataFrame:
+    """Return a single network's `table`, or each layer's in turn under its label."""
+    if layers is None:
+        return table(draws)
+    tables = [table(layer_draws(draws, k)) for k in range(len(layers))]
+    return pd.concat(tables, keys=layers, names=[layers.name])
+
+
+def concentrations(draws: Draws, layout: Layout, level: float) -> pd.DataFrame:
+    parameters = flatten(draws)
+    if (layers := parameters.layers) is None:
+        raise ValueError("Concentrations tie layers or times together, and this network has none.")
+    vectors, active = np.asarray(parameters.vectors), np.asarray(layers.scales) != 0
+    if layers.mean_vectors is None:
+        parents, children = vectors[:, :-1], vectors[:, 1:]
+    else:
+        parents, children = np.asarray(layers.mean_vectors)[:, None], vectors
+    columns, tables = ["inclusion", "concentration", *_ESTIMATES[1:], "similarity"], []
+    for k, side in enumerate(layout.sides):
+        cosines = np.einsum("...n,...n", parents[..., side], children[..., side]).mean(1)
+        rows = [
+            [on.mean(), *_estimates(values[on], level), _estimates(cosine[on], level)[0]]
+            for on, values, cosine in zip(
+                active.T, np.asarray(layers.concentration)[..., k].T, cosines.T, strict=True
+            )
+        ]
+        tables.append(pd.DataFrame(rows, rank_labels(len(rows)), columns, float))
+    return pd.concat(tables, keys=SIDES, names=["side"]) if layout.two_sided else tables[0]
 
 
 def dimension_probabilities(draws: Draws) -> pd.DataFrame:

@@ -33,6 +33,9 @@ def criteria(fit: "Fit") -> pd.Series:
     free parameters, and n - 1 node effects if there are any. In a directed or bipartite network,
     n is the number of rows plus that of columns, and there are n - 2 node effects.
 
+    Each layer or time counts n K + K of its own. That ignores their pooling, so AIC and BIC
+    penalise a dimension too much; prefer WAIC or cross-validation there.
+
     If draws x pairs exceeds 10^8, WAIC's pair-by-pair terms use evenly spaced draws, as many as
     that allows but at least 200, with a correction for the bias of thinning.
     """
@@ -70,16 +73,17 @@ def _count_parameters(fit: "Fit") -> int:
     layout, model = fit.design.network.layout, fit.model
     rank = int(np.bincount(np.ravel(fit.draws.dimension)).argmax())
     effects = layout.n_roles - len(layout.sides) if model.node_effects else 0
-    return layout.n_roles * rank + rank + len(fit.design.terms) + model.family.size + effects
+    latent = layout.n_layers * (layout.n_roles + 1) * rank
+    return latent + len(fit.design.coefficients) + model.family.size + effects
 
 
 def _log_likelihood_at_mean(fit: "Fit", pairs: Pairs) -> float:
     draws = flatten(fit.draws)
     # The mean of U Lambda U' has no low-rank form, so it enters as an offset.
-    latent = fit.latent_term().to_numpy()[pairs.cells]
+    latent = fit.latent_term().to_numpy().reshape(pairs.layout.grid)[pairs.cells]
     shifted = dataclasses.replace(pairs, offset=pairs.offset + latent)
     rest = dataclasses.replace(
-        draws, eigenvalues=draws.eigenvalues[:, :0], vectors=draws.vectors[:, :0]
+        draws, eigenvalues=draws.eigenvalues[..., :0], vectors=draws.vectors[..., :0, :]
     )
     point = jax.tree.map(lambda leaf: np.mean(leaf, 0, float, keepdims=True), rest)
     return float(sum(values.sum() for _, values in log_densities(fit.model.family, point, shifted)))

@@ -8,10 +8,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from glnem_jax.data import Pairs
 from glnem_jax.data.layout import SIDES
-from glnem_jax.model.families import Bernoulli
+from glnem_jax.model.families import Bernoulli, Family, Ordinal
 from glnem_jax.model.specification import check_count
-from glnem_jax.results.goodness.statistics import Measurer, Statistic
+from glnem_jax.results.goodness.layered import GoodnessByLayer
+from glnem_jax.results.goodness.statistics import (
+    Measurer,
+    Statistic,
+    correlation_with,
+    tie_threshold,
+)
 
 if TYPE_CHECKING:
     from glnem_jax.results.fit import Fit
@@ -96,7 +103,7 @@ def goodness_of_fit(
     *,
     draws: int = 200,
     seed: int = 0,
-) -> GoodnessOfFit:
+) -> GoodnessOfFit | GoodnessByLayer:
     """Compare statistics of the data with their posterior predictive distributions.
 
     Every family gets `density`, `degree_sd`, `transitivity` and the degree distribution. Weighted
@@ -106,6 +113,9 @@ def goodness_of_fit(
     A directed network has `row_mean_sd`, `column_mean_sd`, `reciprocity`, `cycle_dependence` and
     `transitive_dependence`, and degrees for each side. A bipartite one has the first two, and
     `four_cycle_closure` and `four_cycle_dependence` in place of the statistics of triangles.
+
+    Each layer or time is checked on its own. It also gets `lag_correlation`, with the observed
+    outcomes of the time before, or `layer_correlation`, with the mean of the other layers'.
 
     Parameters
     ----------
@@ -128,40 +138,91 @@ def goodness_of_fit(
             f"{{'largest': numpy.nanmax}}, not {statistics!r}."
         )
     check_count("draws", draws, 1)
-    pairs, family = fit.design.pairs, fit.model.family
-    measurer, two_sided = Measurer(pairs, family.has_zeros), pairs.layout.two_sided
+    pairs, layers = fit.design.pairs, fit.design.network.layout.layers
+    threshold, between = tie_threshold(pairs.outcome), _between_layers(pairs)
+    tallies = [
+        (layer, rows, _Tally(own, fit.model.family, threshold, extra, between[layer]))
+        for layer, rows, own in pairs.by_layer()
+        if not np.isnan(own.outcome).all()
+    ]
+    for outcome in fit.replicates(draws, seed):
+        for _, rows, tally in tallies:
+            tally.add(outcome[rows])
+    if layers is None:
+        return tallies[0][2].result()
+    return GoodnessByLayer(
+        {layers.labels[k]: tally.result() for k, _, tally in tallies}, layers.name
+    )
 
-    def measure(outcome: np.ndarray) -> tuple[dict[str, float], np.ndarray]:
+
+class _Tally:
+    """The statistics of one matrix's data, followed by those of its replicates."""
+
+    def __init__(
+        self,
+        pairs: Pairs,
+        family: Family,
+        threshold: float,
+        extra: Mapping[str, Statistic],
+        between: Mapping[str, Statistic],
+    ) -> None:
+        self.measurer = Measurer(pairs, family.has_zeros, threshold)
+        self.is_binary, self.extra = isinstance(family, Bernoulli), {**between, **extra}
+        self.has_negatives = isinstance(family, Ordinal) and family.levels[0] < 0
+        self.rows: list[dict[str, float]] = []
+        self.degrees: list[np.ndarray] = []
+        self.add(pairs.outcome)
+        for name in extra:
+            if np.isnan(self.rows[0][name]):
+                raise ValueError(
+                    f"The statistic {name!r} is NaN for the data. The matrix is NaN on its "
+                    "diagonal and at unobserved pairs, so use functions such as numpy.nanmean."
+                )
+
+    def add(self, outcome: np.ndarray) -> None:
+        measurer = self.measurer
         found, degrees = measurer.ties(outcome)
-        if not isinstance(family, Bernoulli):
+        if not self.is_binary:
             found |= measurer.sizes(outcome) | measurer.dependence(outcome)
-        elif two_sided:
+        elif measurer.layout.two_sided:
             found |= measurer.dependence(outcome)
             for name in measurer.names.degree_sd:
                 del found[name]  # The spread of the means says the same.
-        if "zero_share" in found and measurer.threshold == 0:
+        if "zero_share" in found and measurer.threshold == 0 and not self.has_negatives:
             found = {"zero_share": 0.0} | found
             del found["density"]  # It says the same.
-        for name, statistic in extra.items():
+        for name, statistic in self.extra.items():
             found[name] = _one_number(name, statistic(measurer.matrix(outcome)))
-        return found, degrees
+        self.rows.append(found)
+        self.degrees.append(degrees)
 
-    observed, degrees = measure(pairs.outcome)
-    for name in extra:
-        if np.isnan(observed[name]):
-            raise ValueError(
-                f"The statistic {name!r} is NaN for the data. The matrix is NaN on its diagonal "
-                "and at unobserved pairs, so use functions such as numpy.nanmean."
-            )
-    rows, replicate_degrees = zip(*map(measure, fit.replicates(draws, seed)), strict=True)
-    return GoodnessOfFit(
-        pd.Series(observed),
-        pd.DataFrame(rows).rename_axis("replicate"),
-        degrees,
-        np.array(replicate_degrees),
-        measurer.threshold,
-        measurer.sides if two_sided else None,
-    )
+    def result(self) -> GoodnessOfFit:
+        measurer = self.measurer
+        return GoodnessOfFit(
+            pd.Series(self.rows[0]),
+            pd.DataFrame(self.rows[1:]).rename_axis("replicate"),
+            self.degrees[0],
+            np.array(self.degrees[1:]),
+            measurer.threshold,
+            measurer.sides if measurer.layout.two_sided else None,
+        )
+
+
+def _between_layers(pairs: Pairs) -> list[dict[str, Statistic]]:
+    """Return each layer's statistic of its likeness to the others, as they were observed."""
+    if (layers := pairs.layout.layers) is None:
+        return [{}]
+    grid = pairs.matrix(pairs.outcome)
+    if layers.name == "time":
+        name, others = "lag_correlation", np.concatenate([grid[:1] * np.nan, grid[:-1]])
+    else:
+        values, seen = np.nan_to_num(grid), ~np.isnan(grid)
+        counts = seen.sum(0) - seen
+        name, others = (
+            "layer_correlation",
+            (values.sum(0) - values) / np.where(counts, counts, np.nan),
+        )
+    return [{name: correlation_with(other, pairs.layout.single.is_pair())} for other in others]
 
 
 def _at_least(degrees: np.ndarray) -> pd.DataFrame:

@@ -32,7 +32,8 @@ def residuals(fit: "Fit", *, seed: int = 0) -> pd.DataFrame:
     Returns
     -------
     pandas.DataFrame
-        `source`, `target`, `observed`, `fitted` (that draw's mean), `quantile` and `residual`.
+        `source`, `target`, any `layer` or `time`, `observed`, `fitted` (that draw's mean),
+        `quantile` and `residual`.
     """
     check_count("seed", seed, 0)
     random, family, pairs = np.random.default_rng(seed), fit.model.family, observed_pairs(fit)

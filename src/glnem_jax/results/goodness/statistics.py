@@ -30,6 +30,23 @@ _NAMES = {
 }
 
 
+def tie_threshold(outcome: np.ndarray) -> float:
+    """Return the lowest outcome (0, as a rule) if a tenth of the pairs have it, else the median."""
+    y = outcome[~np.isnan(outcome)]
+    lowest, median = y.min(), np.median(y)
+    return float(lowest if (y == lowest).mean() >= _COMMON or median == y.max() else median)
+
+
+def correlation_with(other: np.ndarray, is_pair: np.ndarray) -> Statistic:
+    """Return the statistic that correlates a matrix with `other`, over the pairs seen in both."""
+
+    def statistic(matrix: np.ndarray) -> float:
+        both = np.stack([matrix, other])[:, is_pair & ~np.isnan(matrix + other)]
+        return np.corrcoef(both)[0, 1] if both.size and np.ptp(both, axis=1).all() else np.nan
+
+    return statistic
+
+
 class Measurer:
     """Measures the data and its replicates alike, on the pairs that were observed.
 
@@ -39,13 +56,12 @@ class Measurer:
     Attributes
     ----------
     threshold
-        A pair is tied if its outcome is above this: the data's lowest value (0, as a rule) if a
-        tenth of the pairs have it, and otherwise their median.
+        A pair is tied if its outcome is above this. The default is `tie_threshold`.
     sides
         For each degree that `ties` returns, 1 if it is a receiver's and otherwise 0.
     """
 
-    def __init__(self, pairs: Pairs, has_zeros: bool) -> None:
+    def __init__(self, pairs: Pairs, has_zeros: bool, threshold: float | None = None) -> None:
         self.rows, self.layout = np.flatnonzero(~np.isnan(pairs.outcome)), pairs.layout
         self.names = _NAMES[self.layout.kind]
         # Each cell's row among the observed pairs; one past the end if it has none.
@@ -61,11 +77,7 @@ class Measurer:
         self.loops = _closed(detours, self.seen)
         if self.layout.kind == "directed":
             self.cycles, self.mutual = _closed(detours, self.seen.T), self.seen * self.seen.T > 0
-
-        y = pairs.outcome[self.rows]
-        lowest, median = y.min(), np.median(y)
-        is_floor = (y == lowest).mean() >= _COMMON or median == y.max()
-        self.threshold = float(lowest if is_floor else median)
+        self.threshold = tie_threshold(pairs.outcome) if threshold is None else threshold
         self.has_zeros = has_zeros
 
     def matrix(self, outcome: np.ndarray) -> np.ndarray:

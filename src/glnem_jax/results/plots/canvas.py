@@ -16,6 +16,7 @@ GREY, INK = "0.6", "0.15"
 SIDE_COLOURS, SIDE_MARKERS = (BLUE, RED), ("o", "^")
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 """Text options under which a label such as ``$5 to $10`` is not read as mathematics."""
+_MOST_TICKS = 12
 
 Panels = Sequence[Axes] | np.ndarray
 
@@ -65,6 +66,16 @@ def legend_above(ax: Axes, handles: Sequence[Artist], labels: Sequence[str]) -> 
     top += 0.09 * math.ceil(len(labels) / 2) * (top - bottom)
     ax.set_ylim(top=float(scale.inverted().transform(np.array([top]))[0]))
     legend(ax, handles, labels, loc="upper center", ncols=2, borderaxespad=0, columnspacing=1)
+
+
+def label_layers(ax: Axes, labels: Sequence[Any], name: str) -> None:
+    """Mark the horizontal axis, on which layers or times stand at 0, 1, 2, ..."""
+    ticks = range(0, len(labels), math.ceil(len(labels) / _MOST_TICKS))
+    texts = [str(labels[k]) for k in ticks]
+    is_crowded = len(texts) * max(map(len, texts)) > 28
+    slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if is_crowded else {}
+    ax.set_xticks(ticks, texts, size="small", **slant, **LITERAL)
+    ax.set(xlabel=name, xlim=(-0.5, len(labels) - 0.5))
 
 
 def notice(ax: Axes, message: str) -> Axes:

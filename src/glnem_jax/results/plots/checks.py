@@ -28,6 +28,7 @@ from glnem_jax.results.plots.canvas import (
     panels,
 )
 from glnem_jax.results.predictor import evenly
+from glnem_jax.results.summaries import name_layer
 
 if TYPE_CHECKING:
     from glnem_jax.results.fit import Fit
@@ -128,7 +129,8 @@ def against_fitted(table: pd.DataFrame, ax: Axes) -> Axes:
 
 
 def trace(fit: "Fit", quantities: Sequence[str] | None, ax: Panels | None) -> np.ndarray:
-    found = identified(fit.draws, fit.design.terms)
+    found = identified(fit.draws, fit.design.coefficients)
+    found = {name_layer(name, fit.design.network.layers): x for name, x in found.items()}
     if not fit.model.selects_dimension:
         del found["dimension"]
     names = list(found) if quantities is None else choose(quantities, list(found), "quantity")

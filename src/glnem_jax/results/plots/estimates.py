@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
@@ -21,16 +22,22 @@ from glnem_jax.results.plots.canvas import (
     number,
     single,
 )
+from glnem_jax.results.summaries import dimensions, layer_draws
 
 if TYPE_CHECKING:
     from glnem_jax.results.fit import Fit
 
-_RARE = 0.05  # Dimensions that are active less often than this have too few draws to show.
+RARE = 0.05  # Dimensions that are active less often than this have too few draws to show.
+
+
+def inclusions(fit: "Fit") -> pd.Series:
+    """Return how often each dimension is active, which is the same in every layer."""
+    return dimensions(layer_draws(fit.draws, 0), 0.5)["inclusion"]
 
 
 def dimension(fit: "Fit", ax: Axes | None) -> Axes:
     ax, table = single(ax), fit.dimension_probabilities(errors=True)
-    probability, inclusion = table["probability"], fit.dimensions()["inclusion"]
+    probability, inclusion = table["probability"], inclusions(fit)
     bars = ax.bar(table.index, probability, color=BLUE)
     seen = table[table["mcse"] > 0]
     errors = ax.errorbar(seen.index, seen["probability"], 2 * seen["mcse"], fmt="none", color=INK)
@@ -51,7 +58,7 @@ def dimension(fit: "Fit", ax: Axes | None) -> Axes:
 
 def eigenvalues(fit: "Fit", level: float, ax: Axes | None) -> Axes:
     table = fit.dimensions(level)
-    ax, table = single(ax), table[table["inclusion"] >= _RARE]
+    ax, table = single(ax), table[table["inclusion"] >= RARE]
     two_sided = fit.draws.two_sided
     ax.set_title("Singular values" if two_sided else "Eigenvalues")
     if table.empty:
@@ -74,9 +81,9 @@ def eigenvalues(fit: "Fit", level: float, ax: Axes | None) -> Axes:
 
 
 def coefficients(fit: "Fit", terms: Sequence[str] | None, level: float, ax: Axes | None) -> Axes:
-    known = list(fit.design.terms)
+    design, known = fit.design, list(fit.design.coefficients)
     # The intercept is on another scale, and would squeeze the effects together.
-    default = known[int(fit.design.has_intercept) :] or known
+    default = list(design.terms[int(design.has_intercept) :]) or known
     chosen = default if terms is None else choose(terms, known, "term")
     table = fit.summary(level).loc[[f"beta[{term}]" for term in chosen]]
     ax = single(ax, (6.0, 1.5 + 0.35 * max(len(chosen), 2)))

@@ -9,7 +9,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import EllipseCollection
-from matplotlib.colors import to_rgba_array
+from matplotlib.colors import Normalize, to_rgba_array
 from matplotlib.lines import Line2D
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
@@ -45,7 +45,8 @@ _Key = tuple[str, Any, str]  # A legend entry's text, colour and marker.
 class NodePlot:
     """The checked options of a plot with a point for each node of one side, or of both.
 
-    If `paired`, a directed network's node is one point, and not a sender and a receiver.
+    If `paired`, a directed network's node is one point, and not a sender and a receiver. Given
+    the position of a `layer`, only that layer's pairs and node covariates count.
     """
 
     def __init__(
@@ -56,9 +57,10 @@ class NodePlot:
         labels: bool | int | Sequence[str],
         level: float | None,
         paired: bool = False,
+        layer: int | None = None,
     ) -> None:
         network = fit.design.network
-        layout, table = network.layout, network.nodes
+        layout, table = network.layout, network._listing.nodes
         choose(side, ["both", *SIDES] if layout.two_sided else ["both"], "side")
         if color is not None:
             choose(color, list(table.columns), "node column")
@@ -67,31 +69,41 @@ class NodePlot:
         if side != "both" or paired:
             wanted = wanted[layout.sides[side == "receiver"]]
         # Nothing places a node that has no observed pair, and a point would suggest otherwise.
-        seen = np.union1d(*observed_pairs(fit).roles)
+        pairs = observed_pairs(fit)
+        if layer is not None:
+            pairs = pairs.take(np.flatnonzero(pairs.layer == layer))
+        seen = np.union1d(*pairs.roles)
         self.roles = np.intersect1d(wanted, layout.role_nodes[seen] if paired else seen)
         self.absent, self.labels, self.level = len(wanted) - len(self.roles), labels, level
         nodes = layout.role_nodes[self.roles]
         self.names = list(network.labels[nodes])
-        self.column = None if color is None else table[color].iloc[nodes]
+        self.column = self.scale = None
+        if color is not None:
+            # Every layer's values set the scale, so that a colour means the same in each.
+            self.scale = table[color] if len(table) > layout.n_nodes else table[color].iloc[nodes]
+            self.column = _in_layer(table[color], layout.n_nodes, layer).iloc[nodes]
         self.sides = layout.role_sides[self.roles] if layout.two_sided and not paired else None
 
-    def draw(self, draws: np.ndarray, title: str, what: str, ax: Axes | None) -> Axes:
+    def draw(
+        self, draws: np.ndarray, title: str, what: str, ax: Axes | None, key: bool = True
+    ) -> Axes:
         """Draw (draw, axis, role) coordinates on one axis or two. `what` names a coordinate."""
         draws, names, level = draws[:, :, self.roles], self.names, self.level
         is_line, is_crowd = draws.shape[1] == 1, len(names) > _CROWD
         points = np.nanmean(draws, 0).T
-        outermost = _outermost(points)
-        count, named = _choose_labels(self.labels, names)
+        outermost = outermost_first(points)
+        count, named = choose_labels(self.labels, names)
         is_tall = is_line and not is_crowd
         ax = single(ax, (6.8, max(1.6 + _LINE_INCHES * len(names), 3.5) if is_tall else 6.0))
-        colours, keys = _colours(ax, self.column, len(names))
+        colours, keys = _colours(ax if key else None, self.column, self.scale, len(names))
         sides = np.zeros(len(names), int) if self.sides is None else self.sides
         is_mixed = sides.min() < sides.max()
         if self.sides is not None and self.column is None:
             colours = to_rgba_array(SIDE_COLOURS)[sides]
         if self.sides is not None and not is_mixed:
             title += f" of the {SIDES[sides[0]]}s"
-        _add_key(ax, keys, self.column, is_mixed)
+        if key:
+            _add_key(ax, keys, self.column, is_mixed)
         ax.axvline(0, color="0.85", linewidth=0.8, zorder=0)
         if is_line:
             # The senders come above the receivers.
@@ -124,11 +136,20 @@ class NodePlot:
             title += f", with {100 * level:g}% {'intervals' if is_line else 'regions'}"
         if self.absent:
             title += f"\n(without {counted(self.absent, 'node')} with no observed pair)"
-        ax.set_title(title)
+        ax.set_title(title, **LITERAL)
         return ax
 
 
-def _choose_labels(labels: bool | int | Sequence[str], names: list[str]) -> tuple[int, list[int]]:
+def _in_layer(column: pd.Series, size: int, layer: int | None) -> pd.Series:
+    """Return each node's value in a layer, or else the last that it has in any."""
+    if len(column) == size:
+        return column
+    if layer is None:
+        return column.groupby(np.arange(len(column)) % size).last()
+    return column.iloc[layer * size : (layer + 1) * size]
+
+
+def choose_labels(labels: bool | int | Sequence[str], names: list[str]) -> tuple[int, list[int]]:
     """Return how many of the outermost nodes to label, or else the nodes that were named."""
     if isinstance(labels, bool):
         return labels * (len(names) if len(names) <= _CROWD else _LABELS_IN_A_CROWD), []
@@ -139,7 +160,7 @@ def _choose_labels(labels: bool | int | Sequence[str], names: list[str]) -> tupl
     return 0, [row for name in chosen for row in range(len(names)) if names[row] == name]
 
 
-def _outermost(points: np.ndarray) -> list[int]:
+def outermost_first(points: np.ndarray) -> list[int]:
     """Order the nodes from the outside in, taking turns among eight directions."""
     distance = pd.Series(np.square(points).sum(1))
     direction = np.round(np.arctan2(points[:, -1], points[:, 0]) * 4 / np.pi) % 8
@@ -156,19 +177,25 @@ def _spaced(ax: Axes, heights: np.ndarray, order: list[int]) -> list[int]:
     return kept
 
 
-def _colours(ax: Axes, column: pd.Series | None, nodes: int) -> tuple[np.ndarray, list[_Key]]:
-    """Return each node's colour, and the entries of their legend. Numbers get a colour bar."""
-    if column is None:
+def _colours(
+    ax: Axes | None, column: pd.Series | None, every: pd.Series | None, nodes: int
+) -> tuple[np.ndarray, list[_Key]]:
+    """Return each node's colour, and the entries of their legend. Numbers get a bar beside `ax`."""
+    if column is None or every is None:
         return to_rgba_array([_PLAIN] * nodes), []
-    is_number = is_numeric_dtype(column) and not is_bool_dtype(column)
-    if is_number and column.nunique() > 2:
-        scale = ScalarMappable(cmap=colormaps["viridis"].with_extremes(bad=GREY))
+    is_number = is_numeric_dtype(every) and not is_bool_dtype(every)
+    if is_number and every.nunique() > 2:
+        finite = every[np.isfinite(every)]
+        limits = Normalize(finite.min(), finite.max())
+        scale = ScalarMappable(limits, colormaps["viridis"].with_extremes(bad=GREY))
         colours = scale.to_rgba(np.ma.masked_invalid(column.to_numpy(float, na_value=np.nan)))
-        bar = ax.figure.colorbar(scale, ax=ax, shrink=0.6, aspect=25)
-        note = " (grey: missing)" if column.isna().any() else ""
-        bar.set_label(f"{column.name}{note}", **LITERAL)
+        if ax is not None:
+            bar = ax.figure.colorbar(scale, ax=ax, shrink=0.6, aspect=25)
+            note = " (grey: missing)" if column.isna().any() else ""
+            bar.set_label(f"{column.name}{note}", **LITERAL)
         return colours, []
-    codes, groups = pd.factorize(column, sort=True)
+    groups = pd.factorize(every, sort=True)[1]
+    codes = groups.get_indexer(column)
     if len(groups) > _MOST_GROUPS:
         raise ValueError(
             f"The node column {column.name!r} has {len(groups)} values, and at most "
