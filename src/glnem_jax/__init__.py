@@ -2,9 +2,10 @@
 
 from importlib.metadata import version
 
-from glnem_jax import core, datasets, studies
+from glnem_jax import core, datasets, groups, studies
 from glnem_jax.data import Network
 from glnem_jax.fitting import fit
+from glnem_jax.groups import GroupFit, fit_groups, fit_svd
 from glnem_jax.inference.settings import Sampler
 from glnem_jax.model import families, links
 from glnem_jax.model.specification import Prior
@@ -19,6 +20,7 @@ __version__ = version("glnem-jax")
 __all__ = [
     "Fit",
     "FitWarning",
+    "GroupFit",
     "Network",
     "Prior",
     "Sampler",
@@ -28,6 +30,9 @@ __all__ = [
     "datasets",
     "families",
     "fit",
+    "fit_groups",
+    "fit_svd",
+    "groups",
     "links",
     "load",
     "studies",
