@@ -58,6 +58,12 @@ def test_banana_gravity(execute, real_data, monkeypatch):
 
 
 @pytest.mark.slow
+def test_cold_war(execute, real_data, monkeypatch):
+    monkeypatch.setenv("GLNEM_DATA", str(real_data.resolve()))
+    assert pictures(execute("cold_war.ipynb")) == 4
+
+
+@pytest.mark.slow
 def test_directed_trade(execute, real_data, monkeypatch):
     monkeypatch.setenv("GLNEM_DATA", str(real_data.resolve()))
     assert pictures(execute("directed_trade.ipynb")) == 4

@@ -197,8 +197,9 @@ def compare_ranks(
 ) -> RankComparison:
     """Fit the fixed ranks 0 to `max_rank`, and tabulate their criteria beside a fit's P(K).
 
-    This takes (`max_rank` + 1) (`folds` + 1) fits, which share one compiled program. A rank below
-    the true one can have several modes, so that its chains never agree; the table reports it.
+    This takes (`max_rank` + 1) (`folds` + 1) fits, which share one compiled program, or with
+    layers one for each rank. A rank below the true one can have several modes, so that its chains
+    never agree; the table reports it.
 
     Parameters
     ----------
@@ -221,8 +222,9 @@ def compare_ranks(
     lowest = 0 if design.terms or given.node_effects else 1  # Rank 0 would have no parameters.
     check_count("max_rank", highest, lowest)
     kept: dict[str, Any] = {k: getattr(given, k) for k in ("family", "node_effects", "prior")}
+    feedback = given.hierarchy is not None and given.hierarchy.feedback
     models = [
-        dataclasses.replace(build_model(design, rank=rank, **kept), hierarchy=given.hierarchy)
+        build_model(design, rank=rank, feedback=feedback and rank > 0, **kept)
         for rank in range(lowest, highest + 1)
     ]
     masks: list[np.ndarray | None] = [None]
@@ -389,7 +391,8 @@ def _run(
         # The prior's scales and the chains' starts are derived afresh from what is left.
         kept = dataclasses.replace(pairs, outcome=np.where(job.held_out, np.nan, pairs.outcome))
         design = dataclasses.replace(design, pairs=kept)
-    posterior = bind(job.model, design.pairs, slots=slots)
+    # Lining up layers at the start can put a dimension into a slot that only pads the rank.
+    posterior = bind(job.model, design.pairs, slots=slots if pairs.layer is None else None)
     run = new_run(posterior, plan)
     drive(run, posterior, plan, watch)
     refit = Fit.from_run(design, job.model, plan, run)

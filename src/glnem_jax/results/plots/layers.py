@@ -1,6 +1,5 @@
 """What changes from one layer or time to the next."""
 
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -90,8 +89,9 @@ def concentrations(fit: "Fit", level: float, ax: Axes | None) -> Axes:
     parent = "the time before" if layers_of(fit).name == "time" else "the shared positions"
     ax.set(xlim=(0.4, ranks[-1] + 0.6), xlabel=f"dimension, and its similarity to {parent}")
     ax.set(yscale="log", ylabel=f"b when active, with {100 * level:g}% interval")
-    is_wide = math.log10(np.divide(*ax.get_ylim()[::-1])) > 2.5
-    ax.yaxis.set_major_locator(LogLocator(subs=(1,) if is_wide else (1, 2, 5)))
+    decades = np.ptp(np.log10(ax.get_ylim()))
+    multiples = (1,) if decades > 2.5 else (1, 2, 5) if decades > 1 else (1, 1.5, 2, 3, 5, 7)
+    ax.yaxis.set_major_locator(LogLocator(subs=multiples))
     ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
     ax.yaxis.set_minor_formatter(NullFormatter())
     if len(sides) > 1:
