@@ -52,7 +52,7 @@ def trajectories(
     ax.plot(*paths.T, color="0.85", linewidth=0.7, zorder=1)
     known = [path[~np.isnan(path[:, 0])] for path in paths]
     ends = np.array([path[-1] for path in known])
-    ax.scatter(*ends.T, s=9, c="0.7", linewidths=0, zorder=2)
+    ax.scatter(ends[:, 0], ends[:, 1], s=9, c="0.7", linewidths=0, zorder=2)
     for k, row in enumerate(chosen):
         colour = PALETTE[k % len(PALETTE)]
         ax.plot(*paths[row].T, ".-", color=colour, linewidth=1.3, markersize=4, zorder=3)
