@@ -2,15 +2,18 @@
 
     python benchmarks/heldout.py [--networks trees lazega] [--seed 0]
 
-A random fifth of the pairs is hidden from two default fits, one of them at rank 0. The networks
-are downloaded on first use; see `glnem_jax.datasets`.
+A random fifth of the pairs is hidden from three fits: the plain regression, rank 0 with node
+effects, and the default. The networks are downloaded on first use; see `glnem_jax.datasets`.
 """
 
 import argparse
+import sys
 import warnings
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from report import markdown
 
 import glnem_jax as gj
 from glnem_jax.data import build_design
@@ -57,7 +60,7 @@ def split(name: str, seed: int) -> tuple[gj.Network, pd.DataFrame]:
     return gj.Network.from_dyads(table, nodes=network.nodes, **kind), held
 
 
-def score(name: str, seed: int, **model: int) -> tuple[gj.Fit, np.ndarray]:
+def score(name: str, seed: int, **model: Any) -> tuple[gj.Fit, np.ndarray]:
     """Return a fit to the other pairs, and each held-out pair's log predictive density."""
     (_, formula, family), (network, held) = CASES[name], split(name, seed)
     with warnings.catch_warnings():
@@ -68,10 +71,12 @@ def score(name: str, seed: int, **model: int) -> tuple[gj.Fit, np.ndarray]:
 
 def describe(fit: gj.Fit) -> str:
     verdict = fit.verdict
-    return (
-        f"{'yes' if verdict.converged else 'no'} ({verdict.largest_rhat:.3f}, "
-        f"{verdict.smallest_ess:,.0f}, {sum(fit.timings.values()):,.0f} s)"
-    )
+    answer = "yes" if verdict.converged else "no"
+    return f"{answer} ({verdict.largest_rhat:.3f}, {verdict.smallest_ess:,.0f})"
+
+
+def gain(density: np.ndarray, other: np.ndarray) -> str:
+    return "{:,.0f} ({:,.0f})".format(*total_with_error(density - other))
 
 
 def main() -> None:
@@ -79,22 +84,24 @@ def main() -> None:
     parser.add_argument("--networks", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    print(
-        "| Network | Family | Held-out pairs | Rank 0 | Dimension inferred | Gain (SE) | Mode of K "
-        "| Rank 0 converged (R-hat, ESS, time) | Inferred converged |"
-    )
-    print("|---|---|---:|---:|---:|---:|---:|---|---|", flush=True)
+    rows = {}
     for name in options.networks:
-        plain, without = score(name, options.seed, rank=0)
+        plain, bare = score(name, options.seed, rank=0, node_effects=False)
+        additive, without = score(name, options.seed, rank=0)
         latent, density = score(name, options.seed)
-        gain, error = total_with_error(density - without)
-        print(
-            f"| {name} | {CASES[name][2]} | {len(density):,} | {without.sum():,.0f} "
-            f"| {density.sum():,.0f} | {gain:,.0f} ({error:,.0f}) "
-            f"| {latent.dimension_probabilities().idxmax()} "
-            f"| {describe(plain)} | {describe(latent)} |",
-            flush=True,
-        )
+        rows[name] = {
+            "Hidden pairs": f"{len(density):,}",
+            "Plain regression": f"{bare.sum():,.0f}",
+            "Node effects": f"{without.sum():,.0f}",
+            "Default": f"{density.sum():,.0f}",
+            "Gain over plain (SE)": gain(density, bare),
+            "Gain over node effects (SE)": gain(density, without),
+            "Mode of K": latent.dimension_probabilities().idxmax(),
+            "Converged (R-hat, ESS)": describe(latent),
+            "Others converged": plain.verdict.converged and additive.verdict.converged,
+        }
+        print(name, rows[name], file=sys.stderr, flush=True)
+    print(markdown(pd.DataFrame(rows).T, "Network"))
 
 
 if __name__ == "__main__":

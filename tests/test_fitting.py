@@ -9,6 +9,8 @@ from scipy.special import expit
 
 import glnem_jax as gj
 from glnem_jax import fitting
+from glnem_jax.data import build_design
+from glnem_jax.modelling import build_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::glnem_jax.FitWarning")
 
@@ -136,3 +138,16 @@ def test_no_dimension_with_self_pairs_and_trials(tmp_path):
     assert not fit.latent_term().any(axis=None)
     assert "fixed at 0" in str(fit)
     assert fit.draw_more(4, progress=False).draws.dimension.shape == (2, 304)
+
+
+def test_defaults_follow_gaps_and_rounding():
+    def model_of(matrix):
+        design = build_design("y ~ 1", gj.Network.from_adjacency(matrix))
+        return build_model(design, family="tweedie")
+
+    amounts = np.abs(symmetric(np.random.default_rng(0), 30))
+    assert not model_of(amounts).node_effects
+    assert model_of(amounts).family.min_power is None
+    assert model_of(amounts.round(1)).family.min_power == 1.14
+    amounts[0, 1] = amounts[1, 0] = np.nan
+    assert model_of(amounts).node_effects

@@ -350,7 +350,9 @@ def test_rank_zero_agrees_with_fixed_effects_poisson():
 @pytest.mark.parametrize("name", ["pollinators", "lazega", "ir90s"])
 def test_default_fits_converge_and_beat_rank_zero(name, real_data, monkeypatch):
     monkeypatch.setenv("GLNEM_DATA", str(real_data))
-    score = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "heldout.py"))["score"]
+    benchmarks = Path(__file__).parents[1] / "benchmarks"
+    monkeypatch.syspath_prepend(benchmarks)
+    score = runpy.run_path(str(benchmarks / "heldout.py"))["score"]
     (plain, without), (latent, density) = score(name, 0, rank=0), score(name, 0)
     assert plain.verdict.converged
     assert latent.verdict.converged

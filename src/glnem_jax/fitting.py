@@ -69,8 +69,8 @@ def fit(
         Fix the dimension instead of inferring it. 0 gives an ordinary GLM.
     node_effects
         Whether each node has its own level of activity. ``"auto"`` includes them if the formula
-        has a node term, whose intervals would otherwise be too narrow, or if the network is
-        directed or bipartite.
+        has a node term, whose intervals would otherwise be too narrow, if a pair is unobserved,
+        or if the network is directed or bipartite.
     feedback
         Over time, whether nodes are pulled towards their neighbours of the time before.
     persistence

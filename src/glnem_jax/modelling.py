@@ -35,10 +35,12 @@ def build_model(
     structure = structure_of(layout)
     room = structure.largest_rank(layout.shape)
     if node_effects == "auto":
-        node_effects = design.has_node_term or layout.two_sided
+        # Without them the latent term imitates them, and extrapolates wildly to unobserved pairs.
+        has_gaps = bool(np.isnan(design.pairs.outcome).any())
+        node_effects = design.has_node_term or layout.two_sided or has_gaps
     check_count("max_rank", max_rank, 0)
     model = Model(
-        _choose_family(design, family, link),
+        _choose_family(design, family, link).suited_to(design.pairs.outcome),
         max_rank=min(max_rank, room),
         rank=rank,
         intercept=design.has_intercept,

@@ -197,9 +197,8 @@ def compare_ranks(
 ) -> RankComparison:
     """Fit the fixed ranks 0 to `max_rank`, and tabulate their criteria beside a fit's P(K).
 
-    This takes (`max_rank` + 1) (`folds` + 1) fits, which share one compiled program, or with
-    layers one for each rank. A rank below the true one can have several modes, so that its chains
-    never agree; the table reports it.
+    This takes (`max_rank` + 1) (`folds` + 1) fits, which share one compiled program. A rank below
+    the true one can have several modes, so that its chains never agree; the table reports it.
 
     Parameters
     ----------
@@ -391,8 +390,7 @@ def _run(
         # The prior's scales and the chains' starts are derived afresh from what is left.
         kept = dataclasses.replace(pairs, outcome=np.where(job.held_out, np.nan, pairs.outcome))
         design = dataclasses.replace(design, pairs=kept)
-    # Lining up layers at the start can put a dimension into a slot that only pads the rank.
-    posterior = bind(job.model, design.pairs, slots=slots if pairs.layer is None else None)
+    posterior = bind(job.model, design.pairs, slots=slots)
     run = new_run(posterior, plan)
     drive(run, posterior, plan, watch)
     refit = Fit.from_run(design, job.model, plan, run)

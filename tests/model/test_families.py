@@ -194,3 +194,23 @@ def test_bad_links_and_levels_are_named():
         families.Ordinal(levels=(2, 1))
     with pytest.raises(ValueError, match="2 to 30 categories"):
         families.Ordinal(levels=range(50))
+
+
+def test_tweedie_keeps_its_spikes_off_coarsely_rounded_outcomes():
+    outcomes = np.random.default_rng(0).exponential(size=500)
+    for fine in (outcomes, outcomes.round(4), np.array([0.0, np.nan, 1.0, 1.0, 2.0])):
+        assert families.Tweedie().suited_to(fine).parameters[1].lower == 1.01
+    rounded = outcomes.round(1)
+    assert families.Tweedie(min_power=1.05).suited_to(rounded).parameters[1].lower == 1.05
+
+    def mass_of_one_step(power):
+        """The most that the density can credit to the outcome 0.1, as a probability."""
+        log_mean, dispersion = np.meshgrid(np.linspace(-5, 0, 60), np.geomspace(0.01, 1, 200))
+        values = {"dispersion": dispersion, "power": power}
+        return 0.1 * np.exp(families.Tweedie().log_density(0.1 + 0 * log_mean, log_mean, values))
+
+    # A small dispersion is sharp at any power, so keep to the side where terms are a step or more.
+    lowest = families.Tweedie().suited_to(rounded).parameters[1].lower
+    assert mass_of_one_step(lowest)[100:].max() < 1 < mass_of_one_step(1.01)[100:].max()
+    with pytest.raises(ValueError, match="min_power"):
+        families.Tweedie(min_power=1.0)

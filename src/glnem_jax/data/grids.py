@@ -25,7 +25,7 @@ def hierarchy_of(layout: Layout, feedback: bool, persistence: bool) -> Hierarchy
         return None
     if layout.layers.name == "time":
         return Longitudinal(feedback, persistence)
-    return Multilayer()  # type: ignore[call-arg]
+    return Multilayer()
 
 
 def as_data(model: Model, pairs: Pairs) -> Data:

@@ -123,6 +123,7 @@ def coordinates(
     start_angle, start_tilt = jnp.arcsinh(before.scale / resolution), tilt @ effects
 
     def move(moved: Point, displacement: Array | None, rest: Array) -> tuple[Point, Array]:
+        assert displacement is not None
         rest = rest * jax.lax.rsqrt(metric.stiffness)
         angle = start_angle + rest[: len(sizes)]
         scale = resolution * jnp.sinh(angle)

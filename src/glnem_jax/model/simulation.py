@@ -1,6 +1,7 @@
 """Draw parameters from the prior, and networks from parameters."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -60,7 +61,7 @@ def sample_common_prior(key: Array, model: Model, data: Data) -> Parameters:
         eigenvalues = jnp.where(active, jax.random.laplace(next(keys), (slots,)), 0)
     else:
         eigenvalues = 2**0.5 * jax.random.normal(next(keys), (slots,))
-    node_parts: tuple[Array | None, ...] = ()
+    node_parts: tuple[Any, ...] = ()
     if model.node_effects:
         node_parts = effects.sample_prior(next(keys), model.structure, nodes, scales.node)
     vectors = model.structure.orthonormalise(jax.random.normal(next(keys), (slots, nodes)))

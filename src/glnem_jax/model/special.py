@@ -54,7 +54,7 @@ def log_ndtr(x: Array) -> Array:
 def _fit_scaled_tail() -> list[float]:
     """Fit Phi(-x) exp(x^2 / 2) / t, where t = 3 / (3 + x), as a polynomial in 2 t - 1."""
 
-    def exact(u: np.ndarray) -> np.ndarray:
+    def exact(u: Any) -> Any:
         return erfcx((6 / (u + 1) - 3) / math.sqrt(2)) / (u + 1)
 
     series = np.polynomial.chebyshev.chebinterpolate(exact, 10)

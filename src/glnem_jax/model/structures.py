@@ -105,7 +105,9 @@ class Structure(eqx.Module):
 
     def new_vector(self, noise: Array, vectors: Array) -> Array:
         """Draw one more vector uniformly, normal to `vectors`, from standard normal noise."""
-        return self.per_side(lambda *side: stiefel.project_out(*side, self.centred), noise, vectors)
+        return self.per_side(
+            lambda x, rows: stiefel.project_out(x, rows, self.centred), noise, vectors
+        )
 
     def canonical(self, vectors: AnyArray, eigenvalues: AnyArray) -> tuple[AnyArray, AnyArray]:
         """Return the same latent term as it is reported. Leading axes are kept."""

@@ -94,7 +94,8 @@ def chart(noise: ChartNoise, point: Point, posterior: Posterior, metric: Metric)
     inherited = (1 - room[0] / nu) * (pooling.concentration(1.0) > 0)
     frame_tree = grow_tree(
         of_vectors * is_free,
-        *(by_node(structure, x, of_vectors) for x in (nu, inherited)),
+        by_node(structure, nu, of_vectors),
+        by_node(structure, inherited, of_vectors),
         is_chain,
     )
     typical_scale = resolution * jnp.exp(jnp.abs(anchors.scales))
@@ -180,9 +181,9 @@ def _frame_law(pooling: Pooling, layers: LayerPoint) -> Law:
 
 
 def _value_law(scales: Array, layers: LayerPoint) -> Law:
-    if layers.step is None:
+    if (step := layers.step) is None:
         return lambda parent, _: (0 * parent, scales)
-    return lambda parent, _: (parent, scales * layers.step)
+    return lambda parent, _: (parent, scales * step)
 
 
 def _curvature(
@@ -198,7 +199,8 @@ def _curvature(
     concentration = held * (2 - pooling.room[0] / nu) / 8 + 0.3 * pooling.layers + 7
     step = jnp.sum(values.informed * (1 + values.informed) * is_free[0, :, -1]) + 9
     feedback = jnp.ones(())
-    if pooling.lags is not None and pooling.lag_norms is not None:
+    if pooling.lags is not None:
+        assert pooling.lag_norms is not None and pooling.feedback_scale is not None  # noqa: PT018
         # As if every vector were the lag's leading one, spread over nodes by their degrees.
         degrees = structure.node_sums(jnp.square(pooling.lags[1:]))
         shares = degrees * len(pooling.sides) / (degrees.sum(1, keepdims=True) + 1e-20)

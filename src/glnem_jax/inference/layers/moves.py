@@ -38,7 +38,7 @@ def birth(noise: Any, point: Point, is_chosen: Array, posterior: Posterior) -> t
     assert pooling is not None and layers is not None  # noqa: PT018
     others = (point.eigenvalues != 0) & ~is_chosen
     is_new, pick = is_chosen & (point.eigenvalues == 0), is_chosen.astype(float)
-    fresh = pooling.draw_slots(*noise[1:], layers)
+    fresh = pooling.draw_slots(noise[1], noise[2], layers)
     layers = layers._replace(
         weights=jnp.where(is_new, fresh.weights, layers.weights),
         concentration=jnp.where(is_new[:, None], fresh.concentration, layers.concentration),

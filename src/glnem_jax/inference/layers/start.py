@@ -32,6 +32,8 @@ def join_layers(point: Point, noise: Array, posterior: Posterior) -> Point:
         known *= jax.lax.rsqrt(jnp.square(known).sum(1, keepdims=True))
         # A vector that resembles none takes the first free slot, so that strong ones share slots.
         score = jnp.square(structure.split(vectors)[-1] @ known.T) - 0.2 * slot / (slot + 2)
+        # Slots that only pad a fixed rank are switched off, so they must get the weakest vectors.
+        score += 2 * ((slot < posterior.rank) == (slot[:, None] < posterior.rank))
 
         def claim(taken: Array, score: Array) -> tuple[Array, Array]:
             choice = slot == jnp.where(taken, -jnp.inf, score).argmax()

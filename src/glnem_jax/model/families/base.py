@@ -80,6 +80,10 @@ class Family(eqx.Module):
         """Return the factors by which parameters grow when outcomes are multiplied by `unit`."""
         return {}
 
+    def suited_to(self, outcomes: np.ndarray) -> Self:
+        """Return the family with any defaults that depend on the outcomes filled in."""
+        return self
+
     def with_trials(self, trials: Array | np.ndarray | None) -> Self:
         """Return the family for pairs with these numbers of trials, if it has such a thing."""
         return self

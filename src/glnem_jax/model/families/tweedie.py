@@ -1,5 +1,8 @@
 """Non-negative outcomes with exact zeros, such as trade."""
 
+import dataclasses
+from typing import Self
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -13,6 +16,10 @@ from glnem_jax.model.families.poisson import sample_poisson
 from glnem_jax.model.links import Link, as_link
 from glnem_jax.model.special import LOG_TWO_PI, log1p, stirling_error
 
+_LOWEST_POWER, _HIGHEST_POWER = 1.01, 1.99
+# From here up, a gamma term as large as the rounding step has a density under one over the step.
+_LOWEST_IF_ROUNDED = 1.14
+
 
 class Tweedie(Family):
     """Y has mean mu = exp(eta) and variance `dispersion` mu^`power`, with 1 < power < 2.
@@ -20,6 +27,10 @@ class Tweedie(Family):
     With phi the dispersion and p the power, Y is the sum of N gamma variables of shape
     (2 - p) / (p - 1) and scale phi (p - 1) mu^(p - 1), where N is Poisson with mean
     mu^(2 - p) / (phi (2 - p)).
+
+    The power is uniform from `min_power` to 1.99. Near 1 the density is a row of spikes, which
+    coarsely rounded outcomes would sit on. So `min_power` defaults to 1.01, except that `gj.fit`
+    makes it 1.14 if over 1% of the positive outcomes, and three or more, tie at the smallest.
     """
 
     name = "tweedie"
@@ -28,10 +39,26 @@ class Tweedie(Family):
     normaliser_varies = True
 
     link: Link = eqx.field(default="log", converter=as_link)
+    min_power: float | None = eqx.field(default=None, static=True)
+
+    def __check_init__(self) -> None:
+        if self.min_power is not None and not _LOWEST_POWER <= self.min_power < _HIGHEST_POWER:
+            raise ValueError(
+                f"min_power must be from {_LOWEST_POWER} to under {_HIGHEST_POWER}, "
+                f"not {self.min_power!r}."
+            )
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
-        return Positive("dispersion"), Bounded("power", 1.01, 1.99)
+        lowest = self.min_power or _LOWEST_POWER
+        return Positive("dispersion"), Bounded("power", lowest, _HIGHEST_POWER)
+
+    def suited_to(self, outcomes: np.ndarray) -> Self:
+        positive = outcomes[outcomes > 0]
+        ties = np.isclose(positive, positive.min(initial=np.inf), atol=0).sum()
+        if self.min_power is None and ties > max(2, 0.01 * len(positive)):
+            return dataclasses.replace(self, min_power=_LOWEST_IF_ROUNDED)
+        return self
 
     def unit_factors(self, values: Values, unit: Array) -> Values:
         return {"dispersion": unit ** (2 - values["power"])}

@@ -116,7 +116,7 @@ def _second_order(
     wa: Array, wb: Array, n: int, eye: np.ndarray, pairs: ArrayLike, rank: Array
 ) -> Array:
     """Return an (R, R) matrix that sums to T. Sums over a third index go through g @ g."""
-    g = pairs / (n + wa + wb)
+    g = jnp.divide(pairs, n + wa + wb)
     ga, gb = 1 / (n + 2 * wa), 1 / (n + 2 * wb)
     twice = jnp.matmul(g, g, precision="highest")
     sums = row_sums(g)[:, None]

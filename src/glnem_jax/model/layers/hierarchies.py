@@ -21,8 +21,8 @@ class Hierarchy(eqx.Module):
     is_chain: ClassVar[bool] = False
     """Whether a layer's parent is the layer before it, and not a mean that all layers share."""
 
-    feedback: eqx.AbstractVar[bool]
-    persistence: eqx.AbstractVar[bool]
+    feedback = False
+    persistence = False
 
     def fixed_concentrations(self, sides: int) -> tuple[float | None, ...]:
         """Return each side's concentration in multiples of its size, or `None` if learned."""
@@ -35,9 +35,6 @@ class Hierarchy(eqx.Module):
 
 class Multilayer(Hierarchy):
     """Exchangeable layers: every layer's vectors are drawn around shared mean vectors."""
-
-    feedback: ClassVar[bool] = False
-    persistence: ClassVar[bool] = False
 
 
 class Longitudinal(Hierarchy):
@@ -72,9 +69,6 @@ class Groups(Hierarchy):
     pooling
         Whether the groups' column vectors are unrelated, drawn around a mean, or the same.
     """
-
-    feedback: ClassVar[bool] = False
-    persistence: ClassVar[bool] = False
 
     sizes: tuple[int, ...] = eqx.field(static=True, converter=_as_sizes)
     pooling: str = eqx.field(default="hierarchical", static=True)

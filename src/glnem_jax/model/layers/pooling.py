@@ -77,7 +77,7 @@ class Pooling(eqx.Module):
         fixed = self.hierarchy.fixed_concentrations(len(self.sides))
         return np.array([value is None for value in fixed])
 
-    def concentration(self, learned: Array) -> Array:
+    def concentration(self, learned: Array | float) -> Array:
         """Return concentrations from multiples of n, with fixed sides at their fixed values."""
         fixed = [value or 0.0 for value in self.hierarchy.fixed_concentrations(len(self.sides))]
         return jnp.where(self.is_learned, learned, np.array(fixed)) * np.array(self.sides)

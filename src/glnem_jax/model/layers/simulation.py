@@ -1,6 +1,7 @@
 """Simulating layered networks, and continuing a longitudinal one into the future."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -35,6 +36,7 @@ def simulate_layers(
     assert parameters.layers is not None
     is_chain = pooling.hierarchy.is_chain
     parent = parameters.vectors[0] if is_chain else parameters.layers.mean_vectors
+    assert parent is not None
     start = parent, jnp.zeros(data.outcome.shape[1:])
     vectors, _, outcome = _unroll(key, model, pooling, parameters, data, start, keep_first=is_chain)
     outcome = jnp.where(jnp.isnan(model.structure.complete(data.outcome)), jnp.nan, outcome)
@@ -56,7 +58,7 @@ def forecast(
     pooling, layers = bind_pooling(model, data.outcome), parameters.layers
     if not pooling.hierarchy.is_chain:
         raise ValueError("Only a longitudinal model can forecast.")
-    assert layers is not None
+    assert layers is not None and layers.step is not None  # noqa: PT018
     keys, horizon = jax.random.split(key, 5), len(future.outcome)
     walk = jax.random.normal(keys[0], (horizon, len(layers.scales))).cumsum(0)
     times, beta = intercept_count(model, data.outcome.shape), jnp.asarray(parameters.beta)
@@ -129,7 +131,8 @@ def _unroll(
     keys = jax.random.split(key, count + 1)
     inputs = jnp.arange(count), keys[1:], etas, jnp.asarray(parameters.eigenvalues, float)
     start = jnp.asarray(start[0], float), start[1]
-    vectors, etas, outcome = jax.lax.scan(next_layer, start, inputs)[1]
+    drawn: tuple[Any, ...] = jax.lax.scan(next_layer, start, inputs)[1]
+    vectors, etas, outcome = drawn
     if outcome is None:
         outcome = draw_outcomes(keys[0], model, etas, parameters)
     return vectors, etas, outcome
