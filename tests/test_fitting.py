@@ -145,7 +145,7 @@ def test_defaults_follow_gaps_and_rounding():
         design = build_design("y ~ 1", gj.Network.from_adjacency(matrix))
         return build_model(design, family="tweedie")
 
-    amounts = np.abs(symmetric(np.random.default_rng(0), 30))
+    amounts = symmetric(np.random.default_rng(0).exponential(size=(30, 30)))
     assert not model_of(amounts).node_effects
     assert model_of(amounts).family.min_power is None
     assert model_of(amounts.round(1)).family.min_power == 1.14

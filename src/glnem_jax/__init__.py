@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from glnem_jax import core, datasets, groups, studies
+from glnem_jax import core, datasets, distributions, groups, studies
 from glnem_jax.data import Network
 from glnem_jax.fitting import fit
 from glnem_jax.groups import GroupFit, fit_groups, fit_svd
@@ -28,6 +28,7 @@ __all__ = [
     "core",
     "cross_validate",
     "datasets",
+    "distributions",
     "families",
     "fit",
     "fit_groups",
