@@ -1,6 +1,6 @@
 """What pooling gains for small groups, and what the model-based SVD gains in noise.
 
-    python benchmarks/pooling.py [--replicates 8]
+    python benchmarks/pooling.py [--replicates 5]
 
 Errors are means over replicates, with standard errors. Rates are per CPU second of a whole fit,
 with its warm-up but without compiling.
@@ -113,7 +113,7 @@ def tabulate(replicates: list[dict[tuple[str, str], float]]) -> pd.DataFrame:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--replicates", type=int, default=8)
+    parser.add_argument("--replicates", type=int, default=5)
     add_device_option(parser)
     arguments = parser.parse_args()
     use_device(arguments.device)

@@ -91,7 +91,7 @@ def test_a_complete_table_has_nothing_to_predict():
 
 
 def test_the_similarity_statistic_follows_its_definition():
-    frame = simulate()[0]
+    frame = simulate()[0].drop(index=[f"s{k}" for k in range(6)])  # One group is then wide.
     check, factors = made_up("hierarchical", frame.fillna(0))[0].similarity(draws=20), []
     for _, rows in frame.fillna(0).groupby("site"):
         values, vectors = np.linalg.eigh(rows[COLUMNS].cov() * (len(rows) - 1))

@@ -1,13 +1,13 @@
 """Matplotlib plots of a grouped fit. Importing this module imports Matplotlib."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from scipy.special import ndtri
 
 from glnem_jax.groups.similarity import READINGS, Similarity
@@ -119,6 +119,9 @@ class GroupPlots:
         ticks = columns * cosines / (1 - cosines**2)
         low, high = ax.get_ylim()
         ax.set_ylim(min(low, ticks[2]), max(high, ticks[5]))
+        ax.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        ax.yaxis.set_major_formatter(lambda value, _: canvas.number(value))
+        ax.yaxis.set_minor_formatter(NullFormatter())
         right = ax.secondary_yaxis("right")
         right.set_ticks(ticks, [f"{cosine:g}" for cosine in cosines])
         right.minorticks_off()
@@ -153,7 +156,7 @@ def similarity(checks: Mapping[str, Similarity], ax: Panels | None) -> np.ndarra
         values = [check.replicates[reading].to_numpy() for check in checks.values()]
         edges = np.histogram_bin_edges(np.concatenate([*values, [observed[reading]]]), 40)
         marks = [
-            panel.stairs(np.histogram(x, edges)[0], edges, fill=True, alpha=0.55, color=_colour(k))
+            panel.stairs(np.histogram(x, edges)[0], edges, fill=True, **_outlined(_colour(k)))
             for k, x in enumerate(values)
         ]
         line = panel.axvline(observed[reading], color=INK, ymax=0.8)
@@ -163,6 +166,11 @@ def similarity(checks: Mapping[str, Similarity], ax: Panels | None) -> np.ndarra
         panel.margins(y=0.1)
         canvas.legend_above(panel, [*marks, line], [*checks, "observed"])
     return found
+
+
+def _outlined(colour: str) -> dict[str, Any]:
+    """Return a style under which overlapping histograms stay apart."""
+    return {"facecolor": (colour, 0.2), "edgecolor": colour, "linewidth": 1.2}
 
 
 def _dots(

@@ -72,6 +72,8 @@ def statistic(matrices: Iterable[np.ndarray], rank: int, centre: bool) -> np.nda
     axes, sizes = [], []
     for matrix in matrices:
         filled = np.nan_to_num(matrix - np.nanmean(matrix, 0) if centre else matrix)
+        if len(filled) < filled.shape[1]:  # Several times faster than a wide matrix's whole SVD.
+            filled = np.linalg.eigh(filled @ filled.T)[1][:, -rank:].T @ filled
         _, values, right = np.linalg.svd(filled, full_matrices=False)
         axes.append(right[:rank])
         sizes.append(values[:rank])
