@@ -94,7 +94,7 @@ def check_noise(data: Standardised, slots: int) -> None:
 def build_model(
     data: Standardised, pooling: str, slots: int, is_fixed: bool, prior: Prior
 ) -> Model:
-    sizes = [len(matrix) for matrix in data.modelled]
+    sizes = tuple(map(len, data.modelled))
     return Model(
         GroupedGaussian(groups=len(sizes)),
         max_rank=slots,
