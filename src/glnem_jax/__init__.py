@@ -7,11 +7,12 @@ from glnem_jax.data import Network
 from glnem_jax.fitting import fit
 from glnem_jax.groups import GroupFit, fit_groups, fit_svd
 from glnem_jax.inference.settings import Sampler
+from glnem_jax.loading import load
 from glnem_jax.model import families, links
 from glnem_jax.model.specification import Prior
 from glnem_jax.results.checks import FitWarning
 from glnem_jax.results.export import to_arviz
-from glnem_jax.results.fit import Fit, load
+from glnem_jax.results.fit import Fit
 from glnem_jax.selection import compare_ranks, cross_validate
 from glnem_jax.studies import study
 

@@ -56,7 +56,7 @@ def test_arviz_agrees_with_the_summary(grouped):
 
 def test_a_loaded_fit_continues_as_an_unbroken_run(grouped, tmp_path):
     grouped.save(tmp_path / "fit.nc")
-    more = gj.groups.load(tmp_path / "fit.nc").draw_more(20, progress=False)
+    more = gj.load(tmp_path / "fit.nc").draw_more(20, progress=False)
     options = {"chains": 2, "warmup": 200, "draws": 220, "target_ess": None}
     with pytest.warns(gj.FitWarning, match="draw_more"):
         whole = gj.fit_groups(FRAME, "site", max_rank=3, **options, **QUIET)

@@ -134,7 +134,7 @@ def test_export_and_files(pooling, tmp_path):
     assert ("group" in posterior.dims) == (pooling is not None)
     assert ("concentration" in posterior) == (pooling == "hierarchical")
     fit.save(tmp_path / "fit.nc")
-    loaded = gj.groups.load(tmp_path / "fit.nc")
+    loaded = gj.load(tmp_path / "fit.nc")
     assert repr(loaded) == repr(fit)
     for name in ("axes", "scores", "signal", "predict", "noise"):
         pd.testing.assert_frame_equal(getattr(loaded, name)(), getattr(fit, name)())
@@ -144,14 +144,17 @@ def test_foreign_and_newer_files_are_refused(tmp_path, monkeypatch):
     path = tmp_path / "fit.nc"
     path.write_text("a,b")
     with pytest.raises(ValueError, match="not a fit that"):
-        gj.groups.load(path)
+        gj.load(path)
     fit = made_up(None)[0]
-    for name, value, message in (("FORMAT_VERSION", 2, "format 2"), ("KIND", "x", "not a fit of")):
+    for module, name, value, message in (
+        (gj.results.archive, "FORMAT_VERSION", 2, "format 2"),
+        (gj.groups.saving, "KIND", "x", "unknown kind"),
+    ):
         with monkeypatch.context() as patch:
-            patch.setattr(gj.groups.saving, name, value)
+            patch.setattr(module, name, value)
             fit.save(path)
         with pytest.raises(ValueError, match=message):
-            gj.groups.load(path)
+            gj.load(path)
     assert list(tmp_path.iterdir()) == [path]
 
 

@@ -47,6 +47,8 @@ def test_tiny_posterior():
     i, j = np.triu_indices(nodes, 1)
     outcome = np.tile(1.0 * np.equal.outer(*[np.arange(nodes) < 3] * 2), (2, 1, 1))
     outcome[1, 0, 3:] = outcome[0, 1, 2] = np.nan
+    # A perfect fit would put most of the weight on a few draws.
+    outcome[0, 2, 3] = outcome[1, 2, 5] = 1
     basis = np.linalg.svd(np.ones((1, nodes)))[2][1:]
 
     def unit(x):
@@ -138,15 +140,17 @@ def test_a_flipped_and_swapped_layer_is_put_back(hierarchy):
 
 @pytest.mark.slow
 def test_dimension_feedback_and_persistence_are_recovered():
-    hierarchy, covered = core.Longitudinal(feedback=True, persistence=True), []
+    hierarchy, truth, found = core.Longitudinal(feedback=True, persistence=True), (8.0, 0.8), []
     for seed in range(5):
-        model, data = simulated(hierarchy, 40, 6, 200.0, 15.0, (0.8,), seed)
-        model = dataclasses.replace(model, rank=None, max_rank=4)
-        draws = run_chains(model, data, chains=1, warmup=600, draws=600, seed=seed)
+        model, data = simulated(hierarchy, 40, 12, 100.0, truth[0], truth[1:], seed)
+        model = dataclasses.replace(model, rank=None, max_rank=3)
+        draws = run_chains(model, data, chains=1, warmup=400, draws=800, seed=seed)
         assert np.bincount(draws.dimension.ravel()).argmax() == 2
-        alpha, beta = draws.parameters.layers.feedback, draws.parameters.beta[..., -1]
-        print(alpha.mean(), alpha.std(), beta.mean(), beta.std())
-        assert alpha.std() < 7.5
-        assert beta.std() < 0.2
-        covered += [abs(alpha.mean() - 15) / alpha.std(), abs(beta.mean() - 0.8) / beta.std()]
-    assert max(covered) < 3.3, covered
+        found.append([draws.parameters.layers.feedback[0], draws.parameters.beta[0, :, -1]])
+    means, deviations = np.mean(found, -1), np.std(found, -1)
+    print(means, deviations)
+    assert (np.abs(means - truth) < 3.3 * deviations).all()
+    # Together the replicates tell both effects from 0, and show no bias.
+    errors = np.linalg.norm(deviations, axis=0) / len(found)
+    assert (4 * errors < truth).all()
+    assert (np.abs(means.mean(0) - truth) < 3 * errors).all()

@@ -1,13 +1,13 @@
 import itertools
 import warnings
 from functools import partial
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from examples import ORACLES
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import linalg, special, stats
@@ -15,8 +15,6 @@ from scipy import linalg, special, stats
 from glnem_jax.distributions import BinghamLangevin, MatrixLangevin, langevin_log_normaliser
 from glnem_jax.model.langevin.normaliser import log_normaliser_deficit, log_normaliser_of_squares
 from glnem_jax.model.langevin.sampling import gibbs_sweep
-
-ORACLE = Path(__file__).parents[3] / "shared" / "oracles" / "langevin_log_normaliser.csv"
 
 # The closed form's largest measured error, by rank, at each of SIZES.
 SIZES = [5, 10, 20, 50, 200, 2000]
@@ -102,9 +100,7 @@ def moments(sample):
 
 
 def test_normaliser_matches_every_oracle_row():
-    if not ORACLE.is_file():
-        pytest.skip("the reference values of the Langevin normaliser are absent")
-    table = pd.read_csv(ORACLE, dtype={"singular_values": str})
+    table = pd.read_csv(ORACLES / "langevin_log_normaliser.csv", dtype={"singular_values": str})
     assert len(table) == 41
     with jax.enable_x64(True):
         for n, text, expected, error in table.itertuples(index=False):

@@ -65,6 +65,25 @@ def test_the_kept_file_loads_whole_and_continues():
     assert beta[:, 10:, 1].mean() == pytest.approx(-0.5, abs=0.1)
 
 
+def test_the_kept_longitudinal_file_loads_whole():
+    fit = gj.load(Path(__file__).parent / "fixtures" / "saved_longitudinal_fit.nc")
+    assert fit.model.hierarchy.feedback
+    assert fit.summary().loc["beta[distance]", "mean"] == pytest.approx(-0.5, abs=0.15)
+    np.testing.assert_allclose(fit.log_likelihood().sum(-1), fit.draws.log_likelihood, rtol=1e-4)
+
+
+def test_the_kept_group_file_loads_whole():
+    path = Path(__file__).parent / "fixtures" / "saved_group_fit.nc"
+    fit = gj.load(path)
+    assert fit.pooling == "hierarchical"
+    residuals = fit.table.values - fit.signal().to_numpy()
+    assert np.nanstd(residuals) < 0.7 * np.nanstd(
+        fit.table.values - fit.data.centres[fit.table.codes]
+    )
+    with pytest.raises(ValueError, match="no formula"):
+        gj.load(path, formula="y ~ 1")
+
+
 def test_another_layout_of_state_stops_only_more_draws(short, path):
     chains = [c._replace(state=dict(list(c.state.items())[1:])) for c in short.run.chains]
     dataclasses.replace(short, run=dataclasses.replace(short.run, chains=chains)).save(path)

@@ -4,7 +4,7 @@ The models are from Hoff, "Hierarchical eigenmodels for relational data".
 """
 
 from glnem_jax.groups.fitting import fit_groups, fit_svd
-from glnem_jax.groups.result import GroupFit, load
+from glnem_jax.groups.result import GroupFit
 from glnem_jax.groups.similarity import Similarity
 
-__all__ = ["GroupFit", "Similarity", "fit_groups", "fit_svd", "load"]
+__all__ = ["GroupFit", "Similarity", "fit_groups", "fit_svd"]

@@ -7,7 +7,7 @@ import numpy as np
 
 from glnem_jax.groups.modelling import largest_rank
 from glnem_jax.groups.standardising import column_spreads
-from glnem_jax.results.checks import _MOST_AT_MAX_RANK, _sampling_problems
+from glnem_jax.results.checks import MOST_AT_MAX_RANK, sampling_problems
 
 if TYPE_CHECKING:
     from glnem_jax.groups.result import GroupFit
@@ -19,10 +19,10 @@ _MOST_SPREAD = 10.0  # Over the median column's.
 
 def problems(fit: "GroupFit") -> Iterator[str]:
     """Yield one message for each thing that is wrong."""
-    yield from _sampling_problems(cast(Any, fit))  # It reads only what both kinds of fit have.
+    yield from sampling_problems(cast(Any, fit))  # It reads only what both kinds of fit have.
     table, slots, dimension = fit.table, fit.model.slots, fit.draws.dimension
     columns, room = len(table.columns), largest_rank(table, fit.data.centred)
-    if fit.model.selects_dimension and (share := np.mean(dimension == slots)) > _MOST_AT_MAX_RANK:
+    if fit.model.selects_dimension and (share := np.mean(dimension == slots)) > MOST_AT_MAX_RANK:
         found = f"The dimension is at its limit of {slots} in {share:.0%} of the draws"
         if slots < room - 1:
             higher = min(2 * slots, room - 1)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from glnem_jax.groups.draws import GroupDraws
 from glnem_jax.groups.table import GroupedTable
-from glnem_jax.results.export import _TOTAL
+from glnem_jax.results.export import TOTAL
 from glnem_jax.results.summaries import rank_labels
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def to_groups(draws: GroupDraws, table: GroupedTable) -> "dict[str, xr.Dataset]"
         groups = plain_labels(table.groups)
         posterior = posterior.assign_coords(group=groups)
         observed = observed.assign_coords(group=("row", groups[table.codes]))
-    statistics = draws.statistics | {_TOTAL: draws.log_likelihood}
+    statistics = draws.statistics | {TOTAL: draws.log_likelihood}
     return {
         "posterior": posterior,
         "sample_stats": xr.Dataset({k: (_LEAD, x) for k, x in statistics.items()}, samples, about),
@@ -71,7 +71,7 @@ def from_groups(posterior: "xr.Dataset", sample_stats: "xr.Dataset") -> GroupDra
             arrays[name] = values[:, :, None] if is_squeezed else values
     arrays["parents"] = arrays["parents"] - 1
     statistics = {str(name): array.values for name, array in sample_stats.items()}
-    return GroupDraws(**arrays, log_likelihood=statistics.pop(_TOTAL), statistics=statistics)
+    return GroupDraws(**arrays, log_likelihood=statistics.pop(TOTAL), statistics=statistics)
 
 
 def plain_labels(labels: pd.Index) -> np.ndarray:

@@ -14,7 +14,6 @@ from glnem_jax.groups.table import GroupedTable, read_groups, read_matrix
 from glnem_jax.inference.driver import new_run
 from glnem_jax.inference.settings import Plan, Sampler
 from glnem_jax.model.specification import Prior
-from glnem_jax.results.fit import _split
 from glnem_jax.results.monitor import complete
 
 
@@ -168,5 +167,5 @@ def _fit(
     posterior = modelling.bind(model, data)
     run = new_run(posterior, plan)
     complete(run, posterior, plan, progress)
-    found, run = _split(run)
+    found, run = run.split()
     return GroupFit(data, model, plan, aligned(from_core(found, data, pooling), table.members), run)

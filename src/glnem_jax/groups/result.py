@@ -23,7 +23,6 @@ from glnem_jax.model.layers.hierarchies import Groups
 from glnem_jax.model.specification import Model, check_count
 from glnem_jax.results.checks import FitWarning
 from glnem_jax.results.export import wrap
-from glnem_jax.results.fit import _split
 from glnem_jax.results.monitor import complete
 from glnem_jax.results.predictor import evenly
 from glnem_jax.results.summaries import dimension_probabilities
@@ -221,7 +220,7 @@ class GroupFit:
         return wrap(export.to_groups(kept, self.table))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fit, with its data, to one netCDF file for `load` or ArviZ."""
+        """Write the fit, with its data, to one netCDF file for `glnem_jax.load` or ArviZ."""
         saving.save(self, path)
 
     def draw_more(self, draws: int, *, progress: bool = True) -> "GroupFit":
@@ -235,7 +234,7 @@ class GroupFit:
         )
         plan = dataclasses.replace(self.plan, target_ess=None)
         complete(run, bind(self.model, self.data), plan, progress)
-        more, rest = _split(run, min(run.stored, draws))
+        more, rest = run.split(min(run.stored, draws))
         parts = self.draws, from_core(more, self.data, self.pooling)
         joined = jax.tree.map(lambda *leaves: np.concatenate(leaves, 1), *parts)
         return dataclasses.replace(self, draws=aligned(joined, self.table.members), run=rest)
@@ -249,8 +248,3 @@ class GroupFit:
 
     def _repr_html_(self) -> str:
         return report.as_html(self)
-
-
-def load(path: str | os.PathLike[str]) -> GroupFit:
-    """Read a file that `GroupFit.save` wrote. Nothing in the file is run."""
-    return GroupFit(**saving.read(path))

@@ -9,7 +9,7 @@ import pandas as pd
 from glnem_jax.groups.draws import pool_chains
 from glnem_jax.results import summaries
 from glnem_jax.results.alignment import position_draws
-from glnem_jax.results.summaries import _ESTIMATES, _estimates, rank_labels
+from glnem_jax.results.summaries import ESTIMATES, estimates, rank_labels
 
 if TYPE_CHECKING:
     from glnem_jax.groups.result import GroupFit
@@ -45,9 +45,9 @@ def concentrations(fit: "GroupFit", level: float) -> pd.DataFrame:
 
 
 def noise(fit: "GroupFit", level: float) -> pd.DataFrame:
-    rows = [_estimates(values, level) for values in pool_chains(fit.draws.noise).T]
+    rows = [estimates(values, level) for values in pool_chains(fit.draws.noise).T]
     return pd.DataFrame(
-        rows, ["noise"] if fit.table.groups is None else fit.table.groups, _ESTIMATES
+        rows, ["noise"] if fit.table.groups is None else fit.table.groups, ESTIMATES
     )
 
 
@@ -101,8 +101,8 @@ def _average(vectors: np.ndarray, sizes: np.ndarray, labels: pd.Index, sd: bool)
 
 
 def _if_active(values: np.ndarray, level: float) -> pd.DataFrame:
-    rows = [[np.mean(own != 0), *_estimates(own[own != 0], level)] for own in values.T]
-    return pd.DataFrame(rows, rank_labels(len(rows)), ["inclusion", *_ESTIMATES], float)
+    rows = [[np.mean(own != 0), *estimates(own[own != 0], level)] for own in values.T]
+    return pd.DataFrame(rows, rank_labels(len(rows)), ["inclusion", *ESTIMATES], float)
 
 
 def _by_group(fit: "GroupFit", tables: list[pd.DataFrame]) -> pd.DataFrame:

@@ -64,6 +64,17 @@ class Run:
         ]
         return dataclasses.replace(self, chains=chains, timings=dict(self.timings))
 
+    def split(self, count: int | None = None) -> tuple[Draws, "Run"]:
+        """Return each chain's first `count` draws, and the run with those that are left over."""
+        count = self.stored if count is None else count
+        chains = []
+        for chain in self.chains:
+            is_ahead = chain.stored > count
+            rest = [jax.tree.map(lambda x: x[count:].copy(), chain.joined())] if is_ahead else []
+            chains.append(chain._replace(pieces=tuple(rest)))
+        draws = select(self.draws(), np.s_[:, :count])
+        return draws, dataclasses.replace(self, chains=chains, timings=dict(self.timings))
+
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Return the run as named arrays, one of them a JSON header. None needs pickling."""
         chains = list(self.chains)  # Threads may be replacing them.

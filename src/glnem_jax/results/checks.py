@@ -19,7 +19,7 @@ from glnem_jax.results.predictor import chunks, flatten
 if TYPE_CHECKING:
     from glnem_jax.results.fit import Fit
 
-_MOST_AT_MAX_RANK = 0.1
+MOST_AT_MAX_RANK = 0.1
 _MOST_DIVERGING = 0.001  # Of the iterations. Rarer ones are only counted in the report.
 _NODES_PER_RANK = 4
 _LEAST_APPROXIMATE_RANK = 3
@@ -54,12 +54,12 @@ class Identifiability:
 
 def problems(fit: "Fit") -> Iterator[str]:
     """Yield one message for each thing that is wrong."""
-    yield from _sampling_problems(fit)
+    yield from sampling_problems(fit)
     model, shape = fit.model, fit.design.network.layout.shape
     yield from _data_problems(fit.design.pairs)
     if model.selects_dimension and model.max_rank < model.structure.largest_rank(shape):
         share = np.mean(fit.draws.dimension == model.max_rank)
-        if share > _MOST_AT_MAX_RANK:
+        if share > MOST_AT_MAX_RANK:
             yield (
                 f"The dimension is at its limit of {model.max_rank} in {share:.0%} of the draws, "
                 f"so the network may have more. Fit again with max_rank={2 * model.max_rank}."
@@ -114,7 +114,7 @@ def _is_symmetric(pairs: Pairs) -> bool:
     return np.array_equal(forth, back) and int(np.count_nonzero(np.diff(forth))) >= _LEAST_CHANGES
 
 
-def _sampling_problems(fit: "Fit") -> Iterator[str]:
+def sampling_problems(fit: "Fit") -> Iterator[str]:
     verdict, statistics = fit.verdict, fit.draws.statistics
     if verdict.largest_rhat > MAX_RHAT:
         yield (

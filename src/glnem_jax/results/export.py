@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 # ArviZ 0.x would take a statistic called "log_likelihood" for the pointwise one.
-_TOTAL = "total_log_likelihood"
+TOTAL = "total_log_likelihood"
 _CONCENTRATIONS = {
     "node": "concentration",
     "sender": "row_concentration",
@@ -141,7 +141,7 @@ def from_groups(posterior: "xr.Dataset", sample_stats: "xr.Dataset") -> Draws:
         node_correlation=arrays.get("node_correlation"),
         layers=layers,
     )
-    return Draws(parameters, statistics.pop(_TOTAL), statistics, two_sided)
+    return Draws(parameters, statistics.pop(TOTAL), statistics, two_sided)
 
 
 def _of_side(side: str, name: str) -> str:
@@ -220,7 +220,7 @@ def _groups(
             variables[f"{side}_scale"] = lead, scale[..., k] if draws.two_sided else scale
     if parameters.node_correlation is not None:
         variables["node_correlation"] = lead, parameters.node_correlation
-    statistics = draws.statistics | {_TOTAL: draws.log_likelihood}
+    statistics = draws.statistics | {TOTAL: draws.log_likelihood}
     about = {"inference_library": "glnem_jax", "inference_library_version": version("glnem-jax")}
     return {
         "posterior": xr.Dataset(variables, coordinates, about),

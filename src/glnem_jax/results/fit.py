@@ -18,9 +18,8 @@ from glnem_jax.data.nodes import NodesLike
 from glnem_jax.data.tables import TableLike
 from glnem_jax.inference.convergence import Verdict, judge
 from glnem_jax.inference.records import Draws
-from glnem_jax.inference.run import Run, name_leaves, select
+from glnem_jax.inference.run import Run, name_leaves
 from glnem_jax.inference.settings import Plan
-from glnem_jax.model.families import Family
 from glnem_jax.model.specification import Model, check_count
 from glnem_jax.results import checks, export, forecasting, prediction, report, saving, summaries
 from glnem_jax.results.alignment import align
@@ -58,7 +57,7 @@ class Fit:
     @classmethod
     def from_run(cls, design: Design, model: Model, plan: Plan, run: Run) -> "Fit":
         """Return the fit that a finished or interrupted run amounts to."""
-        draws, rest = _split(run)
+        draws, rest = run.split()
         slots, rows = draws.parameters.eigenvalues.shape[-1], design.network.layout.shape[0]
         return cls(design, model, plan, align(_checked(draws, model), rows), rest, slots)
 
@@ -370,7 +369,7 @@ class Fit:
         )
         posterior = bind(self.model, self.design.pairs, slots=self.padded_slots)
         complete(run, posterior, dataclasses.replace(self.plan, target_ess=None), progress)
-        more, rest = _split(run, min(run.stored, draws))
+        more, rest = run.split(min(run.stored, draws))
         parts = self.draws, _checked(more, self.model)
         joined = jax.tree.map(lambda *leaves: np.concatenate(leaves, 1), *parts)
         aligned = align(joined, self.design.network.layout.shape[0])
@@ -384,38 +383,6 @@ class Fit:
 
     def _repr_html_(self) -> str:
         return report.as_html(self)
-
-
-def load(
-    path: str | os.PathLike[str],
-    *,
-    formula: str | None = None,
-    context: Mapping[str, Any] | None = None,
-    family: Family | None = None,
-) -> Fit:
-    """Read a file that `Fit.save` wrote. Nothing in the file is run.
-
-    Parameters
-    ----------
-    formula, context
-        Needed only to predict new rows, and only if the formula used `context` or calls a function
-        that is not known to be harmless. Pass them as they were passed to `fit`.
-    family
-        Needed if the fit had a family or link of your own. Pass the same family object.
-    """
-    return Fit(**saving.read(path, formula, context, family))
-
-
-def _split(run: Run, count: int | None = None) -> tuple[Draws, Run]:
-    """Return each chain's first `count` draws, and the run with those that are left over."""
-    count = run.stored if count is None else count
-    chains = []
-    for chain in run.chains:
-        is_ahead = chain.stored > count
-        rest = [jax.tree.map(lambda x: x[count:].copy(), chain.joined())] if is_ahead else []
-        chains.append(chain._replace(pieces=tuple(rest)))
-    draws = select(run.draws(), np.s_[:, :count])
-    return draws, dataclasses.replace(run, chains=chains, timings=dict(run.timings))
 
 
 def _checked(draws: Draws, model: Model) -> Draws:

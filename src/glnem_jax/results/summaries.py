@@ -19,7 +19,7 @@ from glnem_jax.model.ssibp import SSIBP
 from glnem_jax.results.alignment import position_draws
 from glnem_jax.results.predictor import flatten, in_layer
 
-_ESTIMATES = ["mean", "sd", "lower", "upper"]
+ESTIMATES = ["mean", "sd", "lower", "upper"]
 _DRAWS_AT_ONCE = 256
 
 
@@ -46,10 +46,10 @@ def summary(
 ) -> pd.DataFrame:
     checks = convergence.standard_error, convergence.bulk_ess, convergence.rhat
     rows = {
-        name_layer(name, layers): [*_estimates(values, level), *(check(values) for check in checks)]
+        name_layer(name, layers): [*estimates(values, level), *(check(values) for check in checks)]
         for name, values in convergence.identified(draws, terms).items()
     }
-    return pd.DataFrame.from_dict(rows, "index", columns=[*_ESTIMATES, "mcse", "ess", "rhat"])
+    return pd.DataFrame.from_dict(rows, "index", columns=[*ESTIMATES, "mcse", "ess", "rhat"])
 
 
 def layer_draws(draws: Draws, layer: int) -> Draws:
@@ -87,11 +87,11 @@ def concentrations(draws: Draws, layout: Layout, level: float) -> pd.DataFrame:
         parents, children = vectors[:, :-1], vectors[:, 1:]
     else:
         parents, children = np.asarray(layers.mean_vectors)[:, None], vectors
-    columns, tables = ["inclusion", "concentration", *_ESTIMATES[1:], "similarity"], []
+    columns, tables = ["inclusion", "concentration", *ESTIMATES[1:], "similarity"], []
     for k, side in enumerate(layout.sides):
         cosines = np.einsum("...n,...n", parents[..., side], children[..., side]).mean(1)
         rows = [
-            [on.mean(), *_estimates(values[on], level), _estimates(cosine[on], level)[0]]
+            [on.mean(), *estimates(values[on], level), estimates(cosine[on], level)[0]]
             for on, values, cosine in zip(
                 active.T, np.asarray(layers.concentration)[..., k].T, cosines.T, strict=True
             )
@@ -109,10 +109,10 @@ def dimension_probabilities(draws: Draws) -> pd.DataFrame:
 
 def dimensions(draws: Draws, level: float) -> pd.DataFrame:
     rows = [
-        [np.mean(values != 0), *_estimates(values[values != 0], level)]
+        [np.mean(values != 0), *estimates(values[values != 0], level)]
         for values in np.asarray(flatten(draws).eigenvalues).T
     ]
-    columns = ["inclusion", "eigenvalue", *_ESTIMATES[1:]]
+    columns = ["inclusion", "eigenvalue", *ESTIMATES[1:]]
     return pd.DataFrame(rows, rank_labels(len(rows)), columns, float)
 
 
@@ -134,7 +134,7 @@ def node_effects(draws: Draws, labels: pd.Index, level: float) -> pd.DataFrame:
     effects = flatten(draws).node_effects
     if effects is None:
         raise ValueError("This model has no node effects. Fit it with node_effects=True.")
-    return pd.DataFrame([_estimates(x, level) for x in np.asarray(effects).T], labels, _ESTIMATES)
+    return pd.DataFrame([estimates(x, level) for x in np.asarray(effects).T], labels, ESTIMATES)
 
 
 def latent_term(draws: Draws, network: Network) -> pd.DataFrame:
@@ -166,9 +166,9 @@ def _theta(key: Array, prior: SSIBP, dimension: Array) -> Array:
     return jax.vmap(prior.sample_given_dimension)(keys, dimension)[0]
 
 
-def _estimates(values: np.ndarray, level: float) -> list[float]:
+def estimates(values: np.ndarray, level: float) -> list[float]:
     ends, values = tails(level), np.asarray(values, float)
     if not values.size:
-        return [np.nan] * len(_ESTIMATES)
+        return [np.nan] * len(ESTIMATES)
     spread = values.std(ddof=1) if values.size > 1 else np.nan
     return [values.mean(), spread, *np.quantile(values, ends)]

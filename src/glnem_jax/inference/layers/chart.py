@@ -40,7 +40,7 @@ class _Latent(NamedTuple):
     feedback: Any
 
 
-_ANCHOR_SDS = _Latent(ANCHOR_SD, 0.4, 0.5, 0.4, 1.0)
+_ANCHOR_SDS = _Latent(ANCHOR_SD, 0.4, 0.5, 0.4, 0.7)
 
 
 def _shapes(posterior: Posterior) -> _Latent:
@@ -79,7 +79,7 @@ def chart(noise: ChartNoise, point: Point, posterior: Posterior, metric: Metric)
             jnp.log(precision(squares.mean(0) if squares.ndim == 3 else squares, room[0]))
             * active[:, None],
             jnp.log(point.layers.step)[None] if point.layers.step is not None else jnp.zeros(0),
-            0 * noise.anchors.feedback,
+            _log_reach(pooling, point.vectors, squares, active),
         )
 
     anchors = jax.tree.map(lambda x, sd, e: x + sd * e, anchored(point), _ANCHOR_SDS, noise.anchors)
@@ -102,12 +102,12 @@ def chart(noise: ChartNoise, point: Point, posterior: Posterior, metric: Metric)
     typical_step = typical_scale * jnp.exp(anchors.step.sum())
     value_tree = grow_tree(of_values, 1 / jnp.square(typical_step), 1.0 * is_chain, is_chain)
 
-    links = room[1:], pooling.link_lags()
     root_scale = by_node(structure, room[0] ** -0.5, of_vectors)
     stiffness = side_sums(structure, frame_tree.information) / sides
     expansion = Expansion.stiffest_first(pooling, stiffness.at[1:].add(nu), active)
+    links = room[1:], pooling.link_lags(), pooling.parents(expansion.place)
     free = expansion.draw(point.vectors, layers, noise.expansion)
-    white = frame_tree.standardise(free, root_scale, _frame_law(pooling, layers), links)
+    white = frame_tree.standardise(free, root_scale, _frame_law(expansion, layers), links)
     scales = jnp.where(active, point.eigenvalues, 1)
     start = _Latent(
         value_tree.standardise(scales * layers.weights, scales, _value_law(scales, layers), None),
@@ -118,7 +118,9 @@ def chart(noise: ChartNoise, point: Point, posterior: Posterior, metric: Metric)
             for x in (jax.tree.map(jnp.log, layers.step), layers.feedback)
         ),
     )
-    curvature = _curvature(posterior, frame_tree, value_tree, nu, typical_scale, is_free)
+    curvature = _curvature(
+        posterior, frame_tree, value_tree, nu, typical_scale, anchors.feedback, is_free
+    )
     masks = _Latent(active, active, active[:, None] & pooling.is_learned, True, True)
     masks = jax.tree.map(lambda mask, x: jnp.broadcast_to(mask, x.shape), masks, start)
     units = jax.tree.map(lambda mask, c: mask * jax.lax.rsqrt(c), masks, curvature)
@@ -142,7 +144,7 @@ def chart(noise: ChartNoise, point: Point, posterior: Posterior, metric: Metric)
         )
         moved = moved._replace(weights=values / scales)
         placed, spreads = frame_tree.place(
-            white + displacement.vectors * is_free, root_scale, _frame_law(pooling, moved), links
+            white + displacement.vectors * is_free, root_scale, _frame_law(expansion, moved), links
         )
         placed = jnp.where(is_free, placed, free)
         frames = expansion.orthonormalise(placed)
@@ -168,9 +170,14 @@ def chart(noise: ChartNoise, point: Point, posterior: Posterior, metric: Metric)
     return Chart(point, mask_momentum(noise.momentum, is_free, scalars), locate)
 
 
-def _frame_law(pooling: Pooling, layers: LayerPoint) -> Law:
-    def law(parent: Array, link: tuple[Array, Array | None]) -> tuple[Array, Array]:
-        room, lag = link
+def _frame_law(expansion: Expansion, layers: LayerPoint) -> Law:
+    pooling = expansion.pooling
+
+    def law(parent: Array, link: tuple[Array, Array | None, Array]) -> tuple[Array, Array]:
+        room, lag, place = link
+        # A child follows its parent's frame. The free matrix strays from that by far more than a
+        # concentrated child may.
+        parent = expansion._replace(place=place[None]).orthonormalise(parent[None])[0]
         nu = precision(pooling.mean_squares(parent, layers, lag), room)
         variance, scale = (
             by_node(pooling.structure, x, parent) for x in (1 / nu, jax.lax.rsqrt(nu))
@@ -187,7 +194,13 @@ def _value_law(scales: Array, layers: LayerPoint) -> Law:
 
 
 def _curvature(
-    posterior: Posterior, frames: Tree, values: Tree, nu: Array, scale: Array, is_free: Array
+    posterior: Posterior,
+    frames: Tree,
+    values: Tree,
+    nu: Array,
+    scale: Array,
+    reach: Array,
+    is_free: Array,
 ) -> _Latent:
     """Estimate each scalar's curvature, which grows with the values that the data hold still."""
     pooling = posterior.pooling
@@ -199,12 +212,23 @@ def _curvature(
     concentration = held * (2 - pooling.room[0] / nu) / 8 + 0.3 * pooling.layers + 7
     step = jnp.sum(values.informed * (1 + values.informed) * is_free[0, :, -1]) + 9
     feedback = jnp.ones(())
-    if pooling.lags is not None:
-        assert pooling.lag_norms is not None and pooling.feedback_scale is not None  # noqa: PT018
-        # As if every vector were the lag's leading one, spread over nodes by their degrees.
-        degrees = structure.node_sums(jnp.square(pooling.lags[1:]))
-        shares = degrees * len(pooling.sides) / (degrees.sum(1, keepdims=True) + 1e-20)
-        reach = (jnp.square(pooling.lag_norms)[:, None] * shares)[:, None]
-        resistance = (informed + 0.05 * is_free[1:]) / by_node(structure, nu, informed)
-        feedback = jnp.sum(reach * resistance) + 1 / jnp.square(pooling.feedback_scale)
+    if (lags := pooling.link_lags()) is not None:
+        assert pooling.feedback_scale is not None
+        # Feedback moves the nodes that have ties, and their data resist it.
+        degrees = structure.node_sums(jnp.square(lags))[:, None] * is_free[1:]
+        resisting = 0.05 + jnp.sum(degrees * informed) / (degrees.sum() + 1e-20)
+        feedback = jnp.exp(reach[0]) * resisting + 1 / jnp.square(pooling.feedback_scale)
     return _Latent(jnp.ones(()), 2 * pooling.layers + slab + 6, concentration, step, feedback)
+
+
+def _log_reach(pooling: Pooling, frames: Array, squares: Array, active: Array) -> Array:
+    """Return the log of the links' curvature in the feedback, if there is any."""
+    if (lags := pooling.link_lags()) is None:
+        return jnp.zeros(0)
+    assert pooling.feedback_scale is not None
+    structure, parents, room = pooling.structure, pooling.parents(frames), pooling.room[0]
+    pull, nu = pooling.neighbours(parents, lags), precision(squares, room)
+    # A pull along the parent only changes the concentration, which matters far less.
+    along = jnp.square(side_sums(structure, pull * parents)) * (1 - room / (2 * nu))
+    reach = (side_sums(structure, jnp.square(pull)) - along) / nu * active[:, None]
+    return jnp.log(reach.sum() + 1 / jnp.square(pooling.feedback_scale))[None]

@@ -42,7 +42,6 @@ class Pooling(eqx.Module):
     prior: Prior
     lags: Array | None
     """With feedback, (time, node, node): the outcomes of the time before."""
-    lag_norms: Array | None
     feedback_scale: Array | None
     shape: tuple[int, ...] = eqx.field(static=True)
 
@@ -95,10 +94,13 @@ class Pooling(eqx.Module):
         means = by_node(self.structure, layers.concentration, parents) * parents
         if lags is None or layers.feedback is None:
             return means
+        return means + layers.feedback * self.neighbours(parents, lags)
+
+    def neighbours(self, parents: Array, lags: Array) -> Array:
+        """Return Y U, centred and transposed."""
         # Senders follow those they sent to, and receivers those they received from.
         sides = zip(self.structure.split(parents), (lags.swapaxes(-1, -2), lags), strict=False)
-        neighbours = jnp.concatenate([side @ ties for side, ties in sides], -1)
-        return means + layers.feedback * self.structure.centre(neighbours)
+        return self.structure.centre(jnp.concatenate([side @ ties for side, ties in sides], -1))
 
     def mean_squares(self, parents: Array, layers: LayerPoint, lags: Array | None) -> Array:
         """Return the squared length of each vector of `means`, with a last axis for the sides."""
@@ -196,11 +198,11 @@ def bind_pooling(model: Model, outcome: AnyArray) -> Pooling:
     """Bind a model's hierarchy to outcomes of shape (layer, row, column)."""
     assert model.hierarchy is not None
     xp, prior = namespace(outcome), model.prior
-    lags = norms = scale = None
+    lags = scale = None
     if model.hierarchy.feedback:
         lags = lagged(model.structure, outcome)
         norms = xp.linalg.norm(xp.nan_to_num(lags[1:]), 2, (1, 2))
         typical = xp.where(norms.mean() > 0, norms.mean(), 1.0)
         scale = prior.concentration_scale * outcome.shape[1] / typical
         scale = xp.asarray(prior.feedback_scale or scale, float)
-    return Pooling(model.hierarchy, model.structure, prior, lags, norms, scale, outcome.shape)
+    return Pooling(model.hierarchy, model.structure, prior, lags, scale, outcome.shape)
