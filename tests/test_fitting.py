@@ -125,7 +125,7 @@ def test_no_dimension_with_self_pairs_and_trials(tmp_path):
     y = symmetric(random.binomial(trials.astype(int), 0.3)) + 10 * np.eye(8)
     y[0, 1] = y[1, 0] = trials[0, 1] = trials[1, 0] = np.nan
     network = gj.Network.from_adjacency(y, covariates={"n": trials}, self_pairs=True)
-    options = SHORT | {"draws": 300, "seed": 0, "progress": False}
+    options = SHORT | {"draws": 300, "seed": 0, "progress": False, "node_effects": False}
     gj.fit("y ~ 1", network, family="binomial", trials="n", rank=0, **options).save(tmp_path / "f")
     fit, cells = gj.load(tmp_path / "f"), np.triu_indices(8)
     share = np.nansum(y[cells]) / np.nansum(trials[cells])

@@ -23,12 +23,12 @@ def assert_mean(values, expected, error=0.0):
     assert np.mean(values) == pytest.approx(expected, abs=tolerance)
 
 
-def simulated(hierarchy, nodes, layers, concentration, feedback=None, beta=(), seed=0):
+def simulated(hierarchy, nodes, layers, concentration, feedback=None, beta=(), seed=0, weak=-0.9):
     random = np.random.default_rng(seed)
     mean = orthonormal(random, 2, nodes)
     truth = core.Parameters(
         np.r_[np.full(layers, -0.7), beta],
-        nodes * np.array([1.2, -0.9]) * random.normal(1, 0.1, (layers, 2)),
+        nodes * np.array([1.2, weak]) * random.normal(1, 0.1, (layers, 2)),
         mean[None],
         layers=core.LayerParameters(
             np.ones(2), np.full((2, 1), concentration), mean, feedback=feedback
@@ -142,7 +142,8 @@ def test_a_flipped_and_swapped_layer_is_put_back(hierarchy):
 def test_dimension_feedback_and_persistence_are_recovered():
     hierarchy, truth, found = core.Longitudinal(feedback=True, persistence=True), (8.0, 0.8), []
     for seed in range(5):
-        model, data = simulated(hierarchy, 40, 12, 100.0, truth[0], truth[1:], seed)
+        # Feedback pulls against a disassortative vector, whose path then has several modes.
+        model, data = simulated(hierarchy, 40, 12, 100.0, truth[0], truth[1:], seed, weak=0.9)
         model = dataclasses.replace(model, rank=None, max_rank=3)
         draws = run_chains(model, data, chains=1, warmup=400, draws=800, seed=seed)
         assert np.bincount(draws.dimension.ravel()).argmax() == 2

@@ -184,7 +184,7 @@ def test_likelihood_criteria_and_residuals(fit):
     assert found["waic"] == pytest.approx(waic)
     best = stats.poisson.logpmf(table["calls"], np.exp(eta.mean(0))).sum()
     assert found["log_likelihood"] == pytest.approx(best)
-    effects = (layout.n_roles - 2) * layout.two_sided
+    effects = (layout.n_roles - 1 - layout.two_sided) * fit.model.node_effects
     assert found["parameters"] == 3 * 2 * (layout.n_roles + 1) + 4 + effects
     residuals = fit.residuals()
     assert residuals[layout.layers.name].tolist() == table[layout.layers.name].tolist()

@@ -1,5 +1,7 @@
 """Lining up the layers' separate fits, so that a slot means the same dimension in all of them."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,8 @@ from jax import Array
 from glnem_jax.model.effects import by_node, side_sums
 from glnem_jax.model.layers.pooling import LayerPoint
 from glnem_jax.model.posterior import Point, Posterior
+
+_MEMORY = 0.3
 
 
 def join_layers(point: Point, noise: Array, posterior: Posterior) -> Point:
@@ -26,12 +30,13 @@ def join_layers(point: Point, noise: Array, posterior: Posterior) -> Point:
         frames = jnp.zeros((pooling.frames, 0, posterior.nodes))
         return point._replace(eigenvalues=jnp.zeros(0), vectors=frames, layers=layers)
 
-    def add_layer(reference: Array, layer: tuple[Array, Array]) -> tuple[Array, Array]:
-        vectors, values = layer
+    def add_layer(before: tuple[Array, Array], layer: tuple[Array, Array]) -> tuple[Any, Array]:
+        (reference, last_values), (vectors, values) = before, layer
         known = structure.split(reference)[-1]
         known *= jax.lax.rsqrt(jnp.square(known).sum(1, keepdims=True))
         # A vector that resembles none takes the first free slot, so that strong ones share slots.
         score = jnp.square(structure.split(vectors)[-1] @ known.T) - 0.2 * slot / (slot + 2)
+        score += 0.5 * is_chain * jnp.outer(values, last_values)
         # Slots that only pad a fixed rank are switched off, so they must get the weakest vectors.
         score += 2 * ((slot < posterior.rank) == (slot[:, None] < posterior.rank))
 
@@ -43,10 +48,14 @@ def join_layers(point: Point, noise: Array, posterior: Posterior) -> Point:
         vectors = order @ vectors
         signs = jnp.where(side_sums(structure, vectors * reference) < 0, -1, 1)
         vectors *= by_node(structure, signs, vectors)
-        return reference + jnp.square(order @ values)[:, None] * vectors, vectors
+        values = order @ values
+        # Over time vectors drift away, so the distant past is no guide.
+        reference = (_MEMORY if is_chain else 1) * reference + jnp.square(values)[:, None] * vectors
+        return (reference, values), vectors
 
     sizes = point.eigenvalues / jnp.abs(point.eigenvalues).max()
-    reference, vectors = jax.lax.scan(add_layer, 1e-6 * noise[:slots], (point.vectors, sizes))
+    blank = 1e-6 * noise[:slots], jnp.zeros(slots)
+    (reference, _), vectors = jax.lax.scan(add_layer, blank, (point.vectors, sizes))
     mean = structure.orthonormalise(
         reference * jax.lax.rsqrt(jnp.square(reference).sum(1, keepdims=True))
         + 1e-3 * noise[:slots]
