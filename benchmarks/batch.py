@@ -98,8 +98,8 @@ def one_baseline(design: Design, number: int, cpu: int | None) -> tuple[float, f
     pairs, nodes = np.tril_indices(len(data.outcome), -1), len(data.outcome)
     terms = np.c_[np.ones(len(pairs[0])), data.covariates[:, *pairs].T]
     jax.config.update("jax_enable_x64", True)
-    arrays = data.outcome[pairs].astype(float), terms, nodes
-    saved = numpyro_baseline.sample(*arrays, "bernoulli", design.model.max_rank, 1000, 2000, number)
+    problem = data.outcome[pairs].astype(float), terms, nodes, "bernoulli", design.model.max_rank
+    saved = numpyro_baseline.sample(*problem, directed=False, warmup=1000, draws=2000, seed=number)
     ess = smallest_ess(saved["beta"][None], saved["eigenvalues"][None])
     return float(saved["seconds_total"]), float(saved["seconds_draws"]), ess
 

@@ -6,7 +6,6 @@ The first case also runs under NumPyro's NUTS.
 """
 
 import argparse
-import dataclasses
 
 import arviz as az
 import jax
@@ -37,15 +36,16 @@ CASES = {
 def simulated(hierarchy) -> tuple[core.Model, core.Data]:
     """Return five layers (or one matrix) with concentrations of 5 n and eigenvalues near n."""
     prior, random = gj.Prior(autoscale=False), np.random.default_rng(2027)
-    model = core.Model(gj.families.Bernoulli(), rank=RANK, prior=prior, hierarchy=hierarchy)
+    parts = {"family": gj.families.Bernoulli()}
     template, values = np.zeros((len(SIZES), NODES, NODES)), {}
     beta = np.r_[np.full(len(SIZES), -1.0), [0.7] * hierarchy.persistence]
     if isinstance(hierarchy, core.Groups):
         sizes = np.array(hierarchy.sizes)
         family, structure = core.GroupedGaussian(groups=len(sizes)), core.Rectangular(NODES)
-        model = dataclasses.replace(model, family=family, structure=structure, intercept=False)
+        parts = {"family": family, "structure": structure, "intercept": False}
         template = np.where((np.arange(NODES) < sizes[:, None])[..., None], template[0], np.nan)
         beta, values = np.zeros(0), {"sigma": np.full(len(sizes), 2.0)}
+    model = core.Model(rank=RANK, prior=prior, hierarchy=hierarchy, **parts)
     sides = len(model.structure.sides((NODES, NODES)))
     mean = model.structure.orthonormalise(random.normal(size=(RANK, sides * NODES)))
     concentration = np.tile([0.0, 5.0 * NODES][-sides:], (RANK, 1))
