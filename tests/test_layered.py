@@ -11,7 +11,7 @@ from results.layered_examples import AXES, FORMULA, INTERCEPTS, dyads, latent_te
 
 import glnem_jax as gj
 from glnem_jax import cli
-from glnem_jax.modelling import check_memory
+from glnem_jax.planning import check_memory
 from glnem_jax.results.criteria import predictive_density
 
 SHORT = {"chains": 1, "warmup": 150, "draws": 100, "target_ess": None}

@@ -16,7 +16,7 @@ import platformdirs
 from glnem_jax import __version__
 from glnem_jax.data import Network
 from glnem_jax.datasets import load_les_miserables
-from glnem_jax.fitting import fit
+from glnem_jax.fitting import METHODS, fit
 from glnem_jax.inference.settings import Plan, Sampler
 from glnem_jax.model.families import FAMILIES
 from glnem_jax.model.links import LINKS
@@ -45,7 +45,9 @@ _ADVICE = {
     r"\b(directed|bipartite|self_pairs|feedback|persistence)=True": lambda m: _flag(m[1]),
     r"nodes=\(sources, targets\)": "--source-nodes and --target-nodes",
     r"\bnode_effects=True": "--node-effects",
-    r"\b(missing|family|precision)='(\w+)'": r"--\1 \2",
+    r"(?<=[Rr]aise )(max_hours|max_iterations)": lambda m: _flag(m[1]),
+    r"^checkpoint=": "--checkpoint",
+    r"\b(missing|family|precision|method)='(\w+)'": r"--\1 \2",
     r"\b(source|target|trials|nodes|warmup|max_rank|rank|layer|time)=(?=\s|\d|\.)": (
         lambda m: f"{_flag(m[1])} "
     ),
@@ -219,6 +221,8 @@ def _add_sampling(group: Any) -> None:
         "max_iterations": "the most iterations a chain after warm-up",
     }.items():
         add(_flag(name), type=int, metavar="N", help=f"{meaning}; default {getattr(Plan, name)}")
+    add("--method", choices=METHODS, help="default mcmc; the others are approximate, and far faster")
+    add("--max-hours", type=float, metavar="H", help="refuse a longer exact fit; default 6")
     add("--kernel", choices=("hmc", "nuts"), help="default hmc")
     add("--target-acceptance", type=float, metavar="P", help="raise it if the sampler diverges")
     add("--precision", choices=("auto", "single", "double"), help="default auto")

@@ -1,13 +1,16 @@
 """Example networks, and one table of groups.
 
 All but Les Misérables belong to others and are not shipped with this package. Their source files
-are downloaded on first use from fixed commits of four repositories, and checked against their
+are downloaded on first use from fixed commits of public repositories, and checked against their
 SHA-256 hashes. The collectors may have terms of their own.
 
 - trees, banana and protein: https://github.com/joshloyal/glnem (MIT licence)
 - ir90s, lazega, coldwar and dutchcollege: https://github.com/pdhoff/amen (GPL-3)
 - pollinators: https://github.com/cran/bipartite (GPL)
 - leukemia: https://github.com/duvenaud/warped-mixtures (no licence stated)
+- polblogs: https://github.com/p-wolfe/network-histogram-code (links; GPL-2) and
+  https://github.com/shivanker/prefuse-polblogs (labels; no licence stated)
+- facebook_pages: https://github.com/benedekrozemberczki/MUSAE (GPL-3)
 
 They are kept in the user's cache folder, or in the folder that the environment variable
 ``GLNEM_DATA`` names, as ``<set>/source/<file>``.
@@ -29,10 +32,12 @@ __all__ = [
     "load_banana",
     "load_coldwar",
     "load_dutchcollege",
+    "load_facebook_pages",
     "load_ir90s",
     "load_lazega",
     "load_les_miserables",
     "load_leukemia",
+    "load_polblogs",
     "load_pollinators",
     "load_protein",
     "load_trees",
@@ -41,7 +46,13 @@ __all__ = [
 _HOST = "https://raw.githubusercontent.com/"
 _GLNEM = "joshloyal/glnem/f591207ebcd196a1b50ef5ade958b7e30e25dc09/glnem/datasets/raw_data/"
 _AMEN = "pdhoff/amen/aa6ca84d0452bddda093e7c12f3f6d9374d9aff8/data/"
+_MUSAE = "benedekrozemberczki/MUSAE/5f901232957b6c9985d750aac48cda39a4b24285/input/"
+# By data set, or by file where a set's files are in different folders.
 _UPSTREAM_FOLDERS = {
+    "polblogs.txt": "p-wolfe/network-histogram-code/7a695b7d21d4c8d747ba9aa194219764fbbcbf6e/",
+    "polblogs.gml": "shivanker/prefuse-polblogs/66339df3e86715adfd5a02ec2b67de11860d3d95/",
+    "facebook_edges.csv": _MUSAE + "edges/",
+    "facebook_target.csv": _MUSAE + "target/",
     "banana": _GLNEM + "BACI_HS17_V202301/",
     "trees": _GLNEM + "tree_parasite/",
     "protein": _GLNEM,
@@ -53,6 +64,10 @@ _UPSTREAM_FOLDERS = {
     "pollinators": "cran/bipartite/47a85dab943bcda4cb97b86ef42d124b5a0e9cd9/data/",
 }
 _SHA256 = {
+    "polblogs.gml": "d00a32c459ed71caa17166fb022d848ab0575ab208e433265db1eb3576777b40",
+    "polblogs.txt": "d2ab37dd07eb26517c5e3b4bcd9c69842ccdfc669024fabbeb3ba9f2987fac19",
+    "facebook_edges.csv": "7c50d8f02a75cc0829577814a1fc14535164daa38d79c3612340c9e9cdbd4022",
+    "facebook_target.csv": "7bd96eafea3c2ca40f44bfa9e73642194696c21e38c7b29ed409c32ad14075cd",
     "banana.npy": "46cb5dff1b676117173e0352ba9a554f14a1409f78c2bbb53515cafad216e504",
     "banana_diag.npy": "7c8a328fa4b4cfda8f2211cc42b12228c7f56fe6be4069511990d14a233f54a2",
     "countries_banana.csv": "0e81d9d152c8c18c46aeb555afd0e71a2a2278bc23e02e1e1c3d3fb8e3f2ef72",
@@ -293,6 +308,53 @@ def load_les_miserables() -> Network:
     return Network.from_networkx(nx.les_miserables_graph())
 
 
+def load_polblogs() -> Network:
+    """Links among 1,222 US political blogs in 2004: 16,714 edges, with the outcome ``link``.
+
+    The node columns are ``blog``, its address, and ``leaning``, liberal or conservative.
+
+    Notes
+    -----
+    Collected and labelled by Adamic and Glance (2005), "The political blogosphere and the 2004
+    U.S. election". Direction, repeats and self links are dropped, and this is the largest
+    connected component of their 1,490 blogs.
+    """
+    import networkx as nx
+
+    graph = nx.read_edgelist(_fetch("polblogs", "polblogs.txt"), nodetype=int)
+    kept = sorted(max(nx.connected_components(graph), key=len))
+    edges = np.array([edge for edge in graph.subgraph(kept).edges if edge[0] != edge[1]])
+    # The file repeats some edges, which the parser allows only in a multigraph.
+    text = Path(_fetch("polblogs", "polblogs.gml")).read_text("utf-8")
+    records = nx.parse_gml(text.replace("directed 1", "directed 1 multigraph 1"), "id").nodes
+    nodes = {
+        "node": kept,
+        "blog": [records[node]["label"] for node in kept],
+        "leaning": [("liberal", "conservative")[records[node]["value"]] for node in kept],
+    }
+    return _links(edges, pd.DataFrame(nodes))
+
+
+def load_facebook_pages() -> Network:
+    """Mutual likes among 22,470 verified Facebook pages: 170,823 edges, with the outcome ``link``.
+
+    The node column ``page_type`` is company, government, politician or tvshow.
+
+    Notes
+    -----
+    From Rozemberczki, Allen and Sarkar (2021), "Multi-scale attributed node embedding", Journal
+    of Complex Networks 9(2). The source's 179 self links are dropped.
+    """
+    edges = pd.read_csv(_fetch("facebook_pages", "facebook_edges.csv")).to_numpy()
+    nodes = pd.read_csv(_fetch("facebook_pages", "facebook_target.csv"))[["id", "page_type"]]
+    return _links(edges[edges[:, 0] != edges[:, 1]], nodes.rename(columns={"id": "node"}))
+
+
+def _links(edges: np.ndarray, nodes: pd.DataFrame) -> Network:
+    table = pd.DataFrame(edges, columns=["source", "target"]).assign(link=1)
+    return Network.from_edges(table, nodes=nodes)
+
+
 def load_leukemia() -> pd.DataFrame:
     """Gene expression in 248 children with acute lymphoblastic leukemia, indexed by ``patient``.
 
@@ -362,7 +424,7 @@ def _fetch(dataset: str, name: str) -> str:
 
     cache = Path(os.environ.get("GLNEM_DATA") or pooch.os_cache("glnem_jax")).expanduser()
     folder = cache / dataset / "source"
-    url = _HOST + _UPSTREAM_FOLDERS[dataset] + name
+    url = _HOST + _UPSTREAM_FOLDERS[name if name in _UPSTREAM_FOLDERS else dataset] + name
     try:
         return pooch.retrieve(url, f"sha256:{_SHA256[name]}", fname=name, path=folder)
     except OSError as error:

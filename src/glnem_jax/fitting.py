@@ -3,20 +3,27 @@
 import dataclasses
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from glnem_jax.data import Network, build_design
+import jax
+
+from glnem_jax.data import Network
+from glnem_jax.data.lags import check_option
 from glnem_jax.data.grids import bind
 from glnem_jax.inference.driver import new_run
-from glnem_jax.inference.settings import Plan, Sampler
+from glnem_jax.inference.settings import Plan, Sampler, affordable_draws
+from glnem_jax.inference.variational.driver import approximate
 from glnem_jax.model.families import Family
 from glnem_jax.model.links import Link
-from glnem_jax.model.specification import Prior
-from glnem_jax.modelling import build_model, check_memory
+from glnem_jax.model.specification import Prior, check_count
+from glnem_jax.modelling import build_model
+from glnem_jax.planning import check_memory, check_time, choose_design
 from glnem_jax.results.checkpoint import Checkpoint
 from glnem_jax.results.fit import Fit
-from glnem_jax.results.monitor import complete
+from glnem_jax.results.monitor import complete, progress_bar
+
+METHODS = ("mcmc", "variational", "map")
 
 
 def fit(
@@ -36,10 +43,12 @@ def fit(
     context: Mapping[str, Any] | None = None,
     chains: int = Plan.chains,
     warmup: int = Plan.warmup,
-    draws: int = Plan.draws,
+    draws: int | None = None,
     target_ess: float | None = Plan.target_ess,
     max_iterations: int = Plan.max_iterations,
-    method: Literal["mcmc"] = "mcmc",
+    method: Literal["mcmc", "variational", "map"] = "mcmc",
+    max_hours: float | None = 6,
+    devices: Sequence[Any] | None = None,
     sampler: Sampler | None = None,
     precision: Literal["auto", "single", "double"] = "auto",
     seed: int | None = None,
@@ -85,12 +94,24 @@ def fit(
     context
         Further names that the formula may use.
     chains, warmup, draws
-        The number of chains, and each one's warm-up iterations and first draws.
+        The number of chains, and each one's warm-up iterations and first draws. The default is
+        1,000 draws, or as few as 100 if the positions of that many would pass 270 MB.
     target_ess
         Keep drawing until every identified quantity has this effective sample size and an R-hat
         of at most 1.01. Long runs are thinned. ``None`` stops after `draws`.
     max_iterations
         The most iterations a chain may take after warm-up in pursuit of `target_ess`.
+    method
+        ``"mcmc"`` is exact. ``"variational"`` is an approximation for large single networks, whose
+        steps cost in proportion to the edges and nodes. ``"map"`` is that approximation's mode
+        alone. Of the settings above, they read `draws`, and `max_iterations` as a limit on steps.
+    max_hours
+        Refuse an exact fit of over 1,500 nodes that is estimated to take longer. ``None`` never
+        refuses.
+    devices
+        The JAX devices that share an edge list's tiles in an exact fit. The default is the local
+        ones, once the network is large. Under ``jax.distributed``, every process makes the same
+        call, with ``jax.devices()``.
     sampler
         The choice of kernel, and its settings. See `Sampler`.
     precision
@@ -114,15 +135,26 @@ def fit(
             f"network must be a Network, not {type(network).__name__}. Build one with "
             "Network.from_dyads, from_edges, from_adjacency or from_networkx."
         )
-    if method != "mcmc":
-        raise ValueError(f"Unknown method {method!r}. The only method is 'mcmc'.")
-    chosen_seed = secrets.randbits(31) if seed is None else seed
-    sampler = Sampler() if sampler is None else sampler
-    plan = Plan(chains, warmup, draws, target_ess, max_iterations, chosen_seed, precision, sampler)
-    check_memory(network.layout, 1, 0, plan)  # Before every pair is listed.
-    design = build_design(
-        formula, network, missing=missing, trials=trials, context=context, persistence=persistence
+    _check_method(method, network, devices, checkpoint)
+    layout, is_exact = network.layout, method == "mcmc"
+    check_count("chains", chains, 1)
+    check_count("max_rank", max_rank, 0)
+    stored = chains * (max_rank + 1) * layout.n_roles
+    plan = Plan(
+        chains if is_exact else 1,
+        warmup,
+        affordable_draws(stored) if draws is None else draws,
+        target_ess,
+        max_iterations,
+        _choose_seed(seed, devices),
+        precision,
+        Sampler() if sampler is None else sampler,
     )
+    if is_exact:
+        check_time(layout, plan, devices, max_hours)
+    check_option(layout, "persistence", persistence)
+    options = {"missing": missing, "trials": trials, "context": context, "persistence": persistence}
+    design = choose_design(formula, network, family, plan, is_exact, devices, options)
     model = build_model(
         design,
         family=family,
@@ -133,15 +165,53 @@ def fit(
         feedback=feedback,
         prior=prior,
     )
-    check_memory(network.layout, len(design.terms), model.slots, plan)
+    check_memory(layout, len(design.terms), model.slots, plan, design.edges is not None)
 
-    posterior = bind(model, design.pairs)
-    run, saver = new_run(posterior, plan), None
-    if checkpoint is not None:
-        saver = Checkpoint(checkpoint, posterior, plan)
-        run = saver.read(seed) or run
-        plan = dataclasses.replace(plan, seed=saver.seed)
-    complete(run, posterior, plan, progress, saver)
-    result = Fit.from_run(design, model, plan, run)
+    posterior = bind(model, design, devices=devices, sampled=not is_exact)
+    if method == "mcmc":
+        run, saver = new_run(posterior, plan), None
+        if checkpoint is not None:
+            saver = Checkpoint(checkpoint, posterior, plan)
+            run = saver.read(seed) or run
+            plan = dataclasses.replace(plan, seed=saver.seed)
+        complete(run, posterior, plan, progress, saver)
+        result = Fit.from_run(design, model, plan, run)
+    else:
+        with progress_bar(progress) as show:
+            found = approximate(posterior, plan, method, draws, show)
+        result = Fit.from_approximation(design, model, plan, *found)
     result.warn()
     return result
+
+
+def _check_method(
+    method: str, network: Network, devices: Sequence[Any] | None, checkpoint: object
+) -> None:
+    if method not in METHODS:
+        raise ValueError(f"Unknown method {method!r}. The methods are: {', '.join(METHODS)}.")
+    if devices is not None and not (
+        isinstance(devices, Sequence) and devices and all(isinstance(d, jax.Device) for d in devices)
+    ):
+        raise TypeError(f"devices must be a list such as jax.devices(), not {devices!r}.")
+    if method == "mcmc":
+        if checkpoint is not None and _spans_processes(devices):
+            raise ValueError("A fit that several processes share cannot keep a checkpoint.")
+        return
+    if network.layers is not None:
+        raise ValueError(
+            f"method={method!r} fits a single network, and this one has {network.layers.name}s. "
+            "Use method='mcmc', or fit one at a time."
+        )
+    if devices is not None or checkpoint is not None:
+        name = "checkpoint" if devices is None else "devices"
+        raise ValueError(f"{name}= is for method='mcmc'. Leave it out with method={method!r}.")
+
+
+def _spans_processes(devices: Sequence[Any] | None) -> bool:
+    return len({device.process_index for device in devices or ()}) > 1
+
+
+def _choose_seed(seed: int | None, devices: Sequence[Any] | None) -> int:
+    if seed is None and _spans_processes(devices):
+        raise ValueError("Processes that share a fit must all pass the same seed=.")
+    return secrets.randbits(31) if seed is None else seed

@@ -1,15 +1,11 @@
 """From the arguments of `fit` to a checked `Model`."""
 
-import math
 from typing import Any, Literal
 
 import numpy as np
-import psutil
 
 from glnem_jax.data import Design, lags
 from glnem_jax.data.grids import hierarchy_of, structure_of
-from glnem_jax.data.layout import Layout
-from glnem_jax.inference.settings import Plan
 from glnem_jax.model.families import FAMILIES, Binomial, Family, Ordinal
 from glnem_jax.model.links import Link
 from glnem_jax.model.specification import Model, Prior, check_count
@@ -61,22 +57,6 @@ def build_model(
         raise ValueError("The model has no terms and no latent dimensions. Add an intercept.")
     _check_outcome(design, model.family)
     return model
-
-
-def check_memory(layout: Layout, terms: int, slots: int, plan: Plan) -> None:
-    """Refuse a fit that would not fit in this machine's memory."""
-    cells, slots = math.prod(layout.grid), min(slots, *layout.shape)
-    frames = layout.n_layers + (layout.layers is not None)  # With the shared mean vectors.
-    preparing = 8 * cells * (6 + 4 * terms)
-    sampling = 4 * cells * plan.chains * (6 + 2 * terms)
-    draws = 4 * 4 * plan.chains * 2 * plan.draws * (slots * frames + 1) * layout.n_roles
-    needed, total = preparing + sampling + draws, psutil.virtual_memory().total
-    if needed > total:
-        remedy = "fewer draws" if draws > needed / 2 else "a subset of the nodes or fewer terms"
-        raise MemoryError(
-            f"This fit of {layout} would need about {needed / 1e9:,.0f} GB of memory, and "
-            f"this machine has {total / 1e9:,.0f} GB. Use {remedy}, or fewer chains."
-        )
 
 
 def _choose_family(design: Design, family: str | Family, link: str | Link | None) -> Family:

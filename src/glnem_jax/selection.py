@@ -24,7 +24,8 @@ from glnem_jax.inference.driver import Watcher, drive, new_run
 from glnem_jax.inference.run import Run
 from glnem_jax.inference.settings import Plan
 from glnem_jax.model.specification import Model, check_count
-from glnem_jax.modelling import build_model, check_memory
+from glnem_jax.modelling import build_model
+from glnem_jax.planning import check_memory
 from glnem_jax.results.checks import FitWarning
 from glnem_jax.results.criteria import predictive_density, total_with_error
 from glnem_jax.results.fit import Fit
@@ -167,6 +168,7 @@ def cross_validate(
     --------
     >>> gj.cross_validate(fit).gain_over(gj.cross_validate(plain))  # doctest: +SKIP
     """
+    fit = _refittable(fit, "cross_validate")
     plan = _plan(fit, chains, warmup, draws, max_iterations, seed)
     fold = _deal(fit, folds, seed)
     jobs = [_Job(fit.model, fold == k) for k in range(folds)]
@@ -215,6 +217,7 @@ def compare_ranks(
     --------
     >>> gj.compare_ranks(fit, max_rank=4).choices  # doctest: +SKIP
     """
+    fit = _refittable(fit, "compare_ranks")
     plan = _plan(fit, chains, warmup, draws, max_iterations, seed)
     design, given = fit.design, fit.model
     highest = given.slots if max_rank is None else max_rank
@@ -286,11 +289,16 @@ class _Result(NamedTuple):
     verdict: Verdict
 
 
+def _refittable(fit: Fit, what: str) -> Fit:
+    if not isinstance(fit, Fit):
+        raise TypeError(f"Expected the result of glnem_jax.fit, not {type(fit).__name__}.")
+    fit.require_exact(what)
+    return fit.with_every_pair(what)
+
+
 def _plan(
     fit: Fit, chains: int | None, warmup: int | None, draws: int | None, limit: int, seed: int
 ) -> Plan:
-    if not isinstance(fit, Fit):
-        raise TypeError(f"Expected the result of glnem_jax.fit, not {type(fit).__name__}.")
     plan = dataclasses.replace(fit.plan, max_iterations=limit, seed=seed)
     return with_lengths(plan, chains, warmup, draws)
 
@@ -390,10 +398,10 @@ def _run(
         # The prior's scales and the chains' starts are derived afresh from what is left.
         kept = dataclasses.replace(pairs, outcome=np.where(job.held_out, np.nan, pairs.outcome))
         design = dataclasses.replace(design, pairs=kept)
-    posterior = bind(job.model, design.pairs, slots=slots)
+    posterior = bind(job.model, design, slots=slots)
     run = new_run(posterior, plan)
     drive(run, posterior, plan, watch)
     refit = Fit.from_run(design, job.model, plan, run)
     if job.held_out is None:
-        return _Result(refit.criteria(), refit.verdict)
-    return _Result(predictive_density(refit, pairs.take(job.held_out)), refit.verdict)
+        return _Result(refit.criteria(), refit.chain_verdict)
+    return _Result(predictive_density(refit, pairs.take(job.held_out)), refit.chain_verdict)

@@ -93,7 +93,7 @@ def test_samplers_likelihood_and_gradient_match_the_public_density(name):
 
     @jax.jit
     def both(posterior, point):
-        value = posterior.likelihood(point).total() + posterior.constant()
+        value = posterior.likelihood(point).total() + posterior.constant(point)
         return (value, posterior.gradient(point)), jax.value_and_grad(public)(point)
 
     (value, gradient), (expected_value, expected) = both(posterior, point)

@@ -91,8 +91,12 @@ def evaluate_terms(
     rows: Rows,
     mask: np.ndarray,
     spec: ModelSpec | None = None,
+    stand_ins: Mapping[str, Any] | None = None,
 ) -> Evaluation:
-    """Evaluate the terms on the rows in `mask`, which teach the coding unless `spec` has it."""
+    """Evaluate the terms on the rows in `mask`, which teach the coding unless `spec` has it.
+
+    `stand_ins` replace node terms by name.
+    """
     frame = rows.frame(variables.dyad, mask)
     if spec is None:
         spec = ModelSpec(formula=parsed.terms, na_action="ignore", output="pandas")
@@ -102,6 +106,7 @@ def evaluate_terms(
         **FUNCTIONS,
         **variables.context,
         **node_terms(rows.places("source")[mask], rows.places("target")[mask], rows.n_places),
+        **(stand_ins or {}),
         **rows.node,
     }
     materializer = PandasMaterializer(frame, context=context)

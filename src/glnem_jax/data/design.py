@@ -9,6 +9,8 @@ import pandas as pd
 from formulaic import ModelSpec
 from pandas.api.types import is_numeric_dtype
 
+from glnem_jax.model.edges import Edges
+
 from . import lags, rank
 from .coding import (
     Evaluation,
@@ -58,6 +60,8 @@ class Design:
     counts : dict
         The number of pairs ``"used"``, ``"unobserved"``, ``"impossible"``,
         ``"self pairs left out"`` and ``"dropped for missing covariates"``.
+    edges : Edges or None
+        If set, the design is *sparse*: `pairs` has the listed pairs and only some of the zeros.
     """
 
     formula: str
@@ -67,6 +71,7 @@ class Design:
     outcome_levels: tuple[str, ...] | None
     counts: dict[str, int]
     _coding: _Coding = field(repr=False)
+    edges: Edges | None = field(default=None, repr=False, kw_only=True)
 
     @property
     def outcome_name(self) -> str:
@@ -185,6 +190,7 @@ def build_design(
     trials: str | None = None,
     context: Mapping[str, Any] | None = None,
     persistence: bool = False,
+    keys: np.ndarray | None = None,
 ) -> Design:
     """Evaluate a formula on every pair of a network, and check the result.
 
@@ -205,6 +211,8 @@ def build_design(
         Further functions and constants for the formula. Columns take precedence.
     persistence : bool
         Whether to add each pair's outcome at the time before as a last term.
+    keys : array, optional
+        Evaluate only these pairs.
 
     Examples
     --------
@@ -224,7 +232,7 @@ def build_design(
     parsed = parse_formula(formula, [name for name in listing.values if name != trials])
     variables = find_variables(parsed, listing, trials, context or {})
     listing.refuse_absent(list(variables.outcome))
-    rows = all_rows(listing, variables)
+    rows = all_rows(listing, variables, keys)
 
     outcome_state: dict[str, Any] = {}
     outcome, levels = evaluate_outcome(parsed.outcome, variables, rows, outcome_state)
@@ -260,14 +268,14 @@ def build_design(
     return Design(formula, network, pairs, terms, levels, counts, coding)
 
 
-def all_rows(listing: Listing, variables: Variables) -> Rows:
-    """Every possible pair, with the columns that the model reads."""
+def all_rows(listing: Listing, variables: Variables, keys: np.ndarray | None = None) -> Rows:
+    """Every possible pair, or those of `keys`, with the columns that the model reads."""
     names = [*variables.outcome, *variables.dyad]
     if variables.trials is not None:
         names.append(variables.trials)
         if not is_numeric_dtype(trials := listing.values[variables.trials]):
             raise ValueError(not_a_number(trials, listing.name_listed))
-    keys, layout = listing.all_keys(), listing.layout
+    keys, layout = listing.all_keys() if keys is None else keys, listing.layout
     listed = listing.rows_of(keys)
     zeros = listing.unlisted == "zero" and listing.n_unlisted > 0
     unknown = (listed < 0) & listing.is_absent(keys)

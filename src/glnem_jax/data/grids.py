@@ -1,15 +1,19 @@
-"""From rows of pairs to the dense grids that the sampler reads."""
+"""From a design to the grids or tiles that the sampler reads."""
 
 import dataclasses
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from glnem_jax.data.design import Design
 from glnem_jax.data.layout import Layout
 from glnem_jax.data.pairs import Pairs
 from glnem_jax.model.layers.hierarchies import Hierarchy, Longitudinal, Multilayer
 from glnem_jax.model.posterior import Posterior, condition
 from glnem_jax.model.specification import Data, Model
 from glnem_jax.model.structures import Bipartite, Directed, Structure, Symmetric
+from glnem_jax.model.tiles import condition_edges
 
 
 def structure_of(layout: Layout) -> Structure:
@@ -37,8 +41,18 @@ def as_data(model: Model, pairs: Pairs) -> Data:
     return Data(grid(pairs.outcome), grid(covariates.T), offset)
 
 
-def bind(model: Model, pairs: Pairs, *, slots: int | None = None) -> Posterior:
-    """Return the posterior of `model` given the observed rows of `pairs`."""
+def bind(
+    model: Model,
+    design: Design,
+    *,
+    slots: int | None = None,
+    devices: Sequence[Any] | None = None,
+    sampled: bool = False,
+) -> Posterior:
+    """Return the posterior of `model` given the observed pairs: in tiles, if the design is sparse."""
+    if design.edges is not None:
+        return condition_edges(model, design.edges, devices, sampled=sampled)
+    pairs = design.pairs
     if pairs.trials is not None:
         family = model.family.with_trials(pairs.matrix(pairs.trials))
         model = dataclasses.replace(model, family=family)

@@ -67,10 +67,11 @@ def refuse_constant(terms: Sequence[str]) -> None:
         )
 
 
-def node_averaged_rank(pairs: Pairs, has_intercept: bool) -> int:
+def node_averaged_rank(pairs: Pairs, has_intercept: bool, by_source: bool = False) -> int:
     """The rank of the (node, term) matrix of each node's mean covariates.
 
-    With two sides, a node has one mean as a sender and another as a receiver.
+    With two sides, a node has one mean as a sender and another as a receiver. If
+    `by_source`, only the sources have all their pairs here, and the result is a lower bound.
     """
     known, layout = ~np.isnan(pairs.offset), pairs.layout
     # Each layer has a latent term of its own, so a node has a mean in each.
@@ -79,7 +80,7 @@ def node_averaged_rank(pairs: Pairs, has_intercept: bool) -> int:
     size = layout.n_roles * layout.n_layers
 
     def totals(values: np.ndarray) -> np.ndarray:
-        once = np.where(source == target, 0, values)
+        once = np.where(by_source | (source == target), 0, values)
         return np.bincount(source, values, size) + np.bincount(target, once, size)
 
     counts = totals(np.ones(len(source)))

@@ -19,7 +19,7 @@ _MOST_SPREAD = 10.0  # Over the median column's.
 
 def problems(fit: "GroupFit") -> Iterator[str]:
     """Yield one message for each thing that is wrong."""
-    yield from sampling_problems(cast(Any, fit))  # It reads only what both kinds of fit have.
+    yield from sampling_problems(cast(Any, fit), fit.verdict)  # It reads only what both have.
     table, slots, dimension = fit.table, fit.model.slots, fit.draws.dimension
     columns, room = len(table.columns), largest_rank(table, fit.data.centred)
     if fit.model.selects_dimension and (share := np.mean(dimension == slots)) > MOST_AT_MAX_RANK:

@@ -87,7 +87,7 @@ def begin(key: Array, noise: Array, posterior: Posterior) -> tuple[Chain, Array]
     tuning, evidence = warmup.initial_tuning(posterior, point)
     state = State(point, posterior.likelihood(point))
     chain = Chain(key, jnp.zeros((), jnp.int32), state, tuning, evidence, jnp.zeros(4))
-    return chain, posterior.constant()
+    return chain, posterior.constant(point)
 
 
 @jax.default_matmul_precision("highest")

@@ -13,7 +13,7 @@ import numpy as np
 from glnem_jax.inference import warmup
 from glnem_jax.inference.chain import Chain
 from glnem_jax.inference.convergence import judge
-from glnem_jax.inference.programs import cast, compile_programs, request
+from glnem_jax.inference.programs import cast, compile_programs, place, request
 from glnem_jax.inference.records import Draws, unpack
 from glnem_jax.inference.run import Progress, Run, fill_leaves, name_leaves, select
 from glnem_jax.inference.settings import Plan
@@ -26,12 +26,16 @@ Watcher = Callable[[Run, str, int, int], None]
 """Called a few times a second with the run, the stage's name, and its work done and to do."""
 
 
-def new_run(posterior: Posterior, plan: Plan) -> Run:
-    """Return a run that has not started."""
+def needs_double(posterior: Posterior, plan: Plan) -> bool:
+    """Return whether to start in float64."""
     # Second derivatives take the outcome's unit to the fourth power, which must fit in float32.
     is_extreme = not 1e-7 < posterior.scales.outcome_unit < 1e7
-    is_double = plan.precision == "double" or (plan.precision == "auto" and is_extreme)
-    return Run.fresh(plan.chains, plan.draws, bool(is_double))
+    return bool(plan.precision == "double" or (plan.precision == "auto" and is_extreme))
+
+
+def new_run(posterior: Posterior, plan: Plan) -> Run:
+    """Return a run that has not started."""
+    return Run.fresh(plan.chains, plan.draws, needs_double(posterior, plan))
 
 
 def drive(run: Run, posterior: Posterior, plan: Plan, watch: Watcher = lambda *_: None) -> None:
@@ -53,9 +57,13 @@ class _Driver:
     def __init__(self, run: Run, posterior: Posterior, plan: Plan, watch: Watcher) -> None:
         self.run, self.host, self.plan, self.watch = run, posterior, plan, watch
         self.stopping = threading.Event()
+        # Devices that share the pairs must all make the same calls in the same order, even from
+        # other processes. So their chains take turns, and the clock decides nothing.
+        self.threads = len(run.chains) if posterior.mesh is None else 1
+        self.seconds_per_call = _SECONDS_PER_CALL if posterior.mesh is None else 0
         watch(run, "compiling", 0, 1)
         with self._timed("compile"):
-            self.posterior = jax.device_put(cast(posterior))
+            self.posterior = place(posterior)
             self.programs = compile_programs(self.posterior, plan.sampler)
         schedule = cast(warmup.schedule(plan.warmup))
         self.blocks = [select(schedule, index) for index in range(len(schedule.gain))]
@@ -118,7 +126,8 @@ class _Driver:
             chain = programs.retune(chain, block, self.posterior)
             asked = request(int(block.iterations), 1, math.inf, float(block.gain))
             chain = jax.block_until_ready(programs.advance(chain, asked, self.posterior))[0]
-            if done == len(self.blocks) - 1 or time.perf_counter() > reported + _SECONDS_PER_CALL:
+            is_due = time.perf_counter() >= reported + self.seconds_per_call
+            if is_due or done == len(self.blocks) - 1:
                 run.chains[index] = Progress(name_leaves(chain), done, ())
                 reported = time.perf_counter()
                 is_measured = not block.renewal
@@ -129,7 +138,7 @@ class _Driver:
 
     def _draw_chain(self, index: int) -> None:
         run, programs = self.run, self.programs
-        progress, iterations = run.chains[index], 10
+        progress, iterations = run.chains[index], 1
         chain = self._restore(progress)
         is_extra = self.plan.target_ess and (run.wanted, run.thin) != (self.plan.draws, 1)
         while progress.stored < run.wanted and not self.stopping.is_set():
@@ -148,7 +157,7 @@ class _Driver:
                 state, progress.blocks, (*progress.pieces, piece)
             )
             rate = (int(state["iteration"]) - before) / (time.perf_counter() - started)
-            iterations = math.ceil(rate * _SECONDS_PER_CALL)
+            iterations = max(math.ceil(rate * self.seconds_per_call), 1)
 
     def _budget(self, progress: Progress) -> int:
         """Return how many more iterations the chain may take in pursuit of `target_ess`."""
@@ -182,10 +191,12 @@ class _Driver:
         self, work: Callable[[int], None], status: Callable[[], tuple[str, int, int]]
     ) -> None:
         def in_precision(index: int) -> None:
+            if self.stopping.is_set():
+                return
             with jax.enable_x64(self.run.double):  # The setting is local to each thread.
                 work(index)
 
-        with ThreadPoolExecutor(len(self.run.chains)) as pool:
+        with ThreadPoolExecutor(self.threads) as pool:
             try:
                 waiting = {pool.submit(in_precision, k) for k in range(len(self.run.chains))}
                 while waiting:

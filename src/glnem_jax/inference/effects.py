@@ -68,20 +68,15 @@ def _resolution(posterior: Posterior, information: Array) -> Array:
 
 
 def measure(
-    posterior: Posterior, point: Point, design: Array, weights: Array
+    posterior: Posterior, point: Point, information: Array, coupling: Array
 ) -> tuple[EffectMetric, Array, Array]:
-    """Return the effects' curvature, what they leave of the design, and their prior's Hessian.
-
-    Node effects follow the coefficients, so only what they cannot absorb resists.
-    """
+    """Return the effects' curvature, how they follow each coefficient, and their prior's Hessian."""
     structure, covariance = posterior.structure, posterior.effect_covariance(point)
-    information, coupling = posterior.node_sums(weights), posterior.node_sums(design * weights)
     tilt = _tilt(posterior, information)
     coupling -= _side_totals(structure, coupling) * tilt
     white = _condition(covariance, information, coupling).mean
     absorbed = covariance.colour(white)
-    absorbed = jax.vmap(structure.additive)(absorbed - _side_totals(structure, absorbed * tilt))
-    design -= absorbed[:, None] if posterior.layer_shape else absorbed
+    absorbed -= _side_totals(structure, absorbed * tilt)
 
     sizes = side_sizes(structure, information)
     stiffness = jnp.asarray(sizes, float)
@@ -95,7 +90,7 @@ def measure(
             stiffness * (1 - shared / 2) / (1.001 - shared), sizes[0] * (reliability + shared) + 2
         )
     metric = EffectMetric(information, coupling, point.coefficients, stiffness)
-    return metric, design, white @ white.T
+    return metric, absorbed, white @ white.T
 
 
 def coordinates(

@@ -15,7 +15,7 @@ from jax import Array
 
 from glnem_jax.inference import effects
 from glnem_jax.inference.state import EffectMetric, Metric, tents
-from glnem_jax.model.posterior import Point, Posterior
+from glnem_jax.model.posterior import Point, Posterior, Sums
 
 ANCHOR_SD = 0.25
 _ANCHOR_SCALE = 2.0  # In thresholds. Smaller eigenvalues barely feel their anchors.
@@ -41,42 +41,63 @@ class Curvature(NamedTuple):
 
 def measure(posterior: Posterior, point: Point, threshold: Array) -> tuple[Curvature, Array]:
     """Return the curvature at one point, and the size of the log likelihood's rounding error."""
-    structure, terms, size = posterior.structure, posterior.terms, len(point.family)
-    point, layers = point.by_layer(), math.prod(posterior.layer_shape)
-    eta = posterior.predictor(point)
-
-    def slopes(direction: Array) -> tuple[Array, Array]:
-        tangents = jnp.full_like(eta, direction[0]), direction[1:]
-        return jax.jvp(posterior.scores, (eta, point.family), tangents)[1]
-
-    grids, family_block = jax.lax.map(slopes, -jnp.eye(size + 1))
-    weights = jnp.maximum(grids[0], 0)
-    assert posterior.data.covariates is not None
-    design = posterior.data.covariates
-    if posterior.intercept:
-        intercepts = jnp.eye(layers).reshape(layers, *posterior.layer_shape, 1, 1)
-        design = jnp.concatenate([intercepts * jnp.ones(eta.shape), design])
-    effect_metric, shrinkage = None, jnp.zeros((terms, terms))
+    point, size = point.by_layer(), len(point.family)
+    effect_metric, absorbed, shrinkage = None, None, jnp.zeros((posterior.terms, posterior.terms))
     if posterior.node_effects:
-        effect_metric, design, shrinkage = effects.measure(posterior, point, design, weights)
-    weighted = jnp.concatenate([design * weights, grids[1:]])
-    columns = weighted.reshape(terms + size, eta.size) @ design.reshape(terms, eta.size).T
-    hessian = jnp.hstack([columns, jnp.vstack([columns[terms:].T, family_block[1:]])])
+        information, coupling = posterior.over_pairs(_of_effects, point)[0]
+        effect_metric, absorbed, shrinkage = effects.measure(
+            posterior, point, information, coupling
+        )
+    (node_weights, profiles), (hessian, variance) = posterior.over_pairs(_of_all, point, absorbed)
     hessian += jnp.pad(shrinkage, (0, size))
 
-    squares = jnp.square(point.vectors)
-    profiles = structure.multiply(squares, weights)
-    own = 0.5 * (profiles * squares).sum(-1, keepdims=True)
+    own = 0.5 * (profiles * jnp.square(point.vectors)).sum(-1, keepdims=True)
     near = tents(_KNOTS_PER_UNIT * anchor_mean(point.eigenvalues, threshold), _KNOTS)
     near = posterior.structure.fold(near) * (point.eigenvalues != 0)[..., None]
     profiles = near.mT @ jnp.concatenate([profiles, own, jnp.ones_like(own)], -1)
 
+    # Every pair repeats the error in a family's parameter.
+    shared = 0.1 * math.prod(posterior.grid) * (size > 0)
+    rounding = jnp.finfo(variance.dtype).eps * jnp.sqrt(variance + shared**2)
+    return Curvature(node_weights, profiles, hessian, effect_metric), rounding
+
+
+def _design(part: Posterior) -> Array:
+    assert part.data.covariates is not None
+    if not part.intercept:
+        return part.data.covariates
+    layers = math.prod(part.layer_shape)
+    intercepts = jnp.eye(layers).reshape(layers, *part.layer_shape, 1, 1)
+    return jnp.concatenate([intercepts * jnp.ones(part.grid), part.data.covariates])
+
+
+def _of_effects(part: Posterior, point: Point, _: None) -> Sums:
+    weights = part.weights(part.predictor(point), point.family)
+    return (part.node_sums(weights), part.node_sums(_design(part) * weights)), ()
+
+
+def _of_all(part: Posterior, point: Point, absorbed: Array | None) -> Sums:
+    structure, terms, size = part.structure, part.terms, len(point.family)
+    eta, design = part.predictor(point), _design(part)
+
+    def slopes(direction: Array) -> tuple[Array, Array]:
+        tangents = jnp.full_like(eta, direction[0]), direction[1:]
+        return jax.jvp(part.scores, (eta, point.family), tangents)[1]
+
+    grids, family_block = jax.lax.map(slopes, -jnp.eye(size + 1))
+    weights = jnp.maximum(grids[0], 0)
+    if absorbed is not None:  # Only what node effects cannot absorb resists the coefficients.
+        absorbed = jax.vmap(structure.additive)(absorbed)
+        design -= absorbed[:, None] if part.layer_shape else absorbed
+    weighted = jnp.concatenate([design * weights, grids[1:]])
+    columns = weighted.reshape(terms + size, eta.size) @ design.reshape(terms, eta.size).T
+    hessian = jnp.hstack([columns, jnp.vstack([columns[terms:].T, family_block[1:]])])
+
     # Rounding eta moves a term by its score times the error, and large counts cancel.
-    sizes = jnp.square(eta) + jnp.square(posterior.scales.eta_unit)
-    variance = jnp.sum(weights * sizes * (1 + weights * posterior.family.discrete))
-    shared = 0.1 * eta.size * (size > 0)  # Every pair repeats the error in a family's parameter.
-    rounding = jnp.finfo(eta.dtype).eps * jnp.sqrt(variance + shared**2)
-    return Curvature(structure.node_sums(weights), profiles, hessian, effect_metric), rounding
+    sizes = jnp.square(eta) + jnp.square(part.scales.eta_unit)
+    variance = jnp.sum(weights * sizes * (1 + weights * part.family.discrete))
+    profiles = structure.multiply(jnp.square(point.vectors), weights)
+    return (structure.node_sums(weights), profiles), (hessian, variance)
 
 
 def build_metric(posterior: Posterior, curvature: Curvature) -> Metric:

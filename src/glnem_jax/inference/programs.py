@@ -1,6 +1,7 @@
 """Compiling a chain's three functions, once for each shape of problem."""
 
 import functools
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import NamedSharding, PartitionSpec
 
 from glnem_jax.inference import chain, warmup
 from glnem_jax.inference.records import record_size
@@ -43,6 +45,16 @@ def cast(tree: Any) -> Any:
     return jax.tree.map(convert, tree)
 
 
+def place(posterior: Posterior) -> Posterior:
+    """Put a posterior of NumPy arrays on its device, or a copy on each device that shares it."""
+    if posterior.mesh is None:
+        return jax.device_put(cast(posterior))
+    everywhere = NamedSharding(posterior.mesh, PartitionSpec())
+    return jax.tree.map(
+        lambda x: jax.make_array_from_callback(x.shape, everywhere, x.__getitem__), cast(posterior)
+    )
+
+
 def request(iterations: int, draws: int, thin: float, gain: float) -> chain.Request:
     return cast(chain.Request(np.int32(iterations), np.int32(draws), float(thin), float(gain)))
 
@@ -67,7 +79,7 @@ def _compile(tree: Any, shapes: tuple[Any, ...], sampler: Sampler, _device: Any)
         return chain.advance(state, asked, jnp.zeros((capacity + 1, size)), posterior, sampler)
 
     options = rough = CPU_OPTIONS if jax.default_backend() == "cpu" else {}
-    if options and posterior.data.outcome.size <= _SMALL:
+    if options and math.prod(posterior.grid) <= _SMALL:
         rough = options | {"xla_backend_optimization_level": 0}
         if jax.__version_info__ < (0, 11):  # Later releases dropped this faster-compiling emitter.
             rough["xla_cpu_use_fusion_emitters"] = False
@@ -79,12 +91,17 @@ def _compile(tree: Any, shapes: tuple[Any, ...], sampler: Sampler, _device: Any)
         with jax.enable_x64(is_double):
             return lowered.compile(options)
 
+    jit: Any = jax.jit
+    if posterior.mesh is not None:
+        everywhere = NamedSharding(posterior.mesh, PartitionSpec())
+        jit = functools.partial(jax.jit, in_shardings=everywhere, out_shardings=everywhere)
+
     # XLA compiles one program while Python traces the next.
     with ThreadPoolExecutor(3) as pool:
-        traced = jax.jit(chain.begin).trace(np.zeros(2, np.uint32), noise, posterior)
+        traced = jit(chain.begin).trace(np.zeros(2, np.uint32), noise, posterior)
         begin = pool.submit(finish, traced.lower(), rough)
         state = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), traced.out_info[0])
-        lowered = jax.jit(advance).lower(state, request(0, 0, 1, 0), posterior)
+        lowered = jit(advance).lower(state, request(0, 0, 1, 0), posterior)
         advancing = pool.submit(finish, lowered, options)
-        retuning = pool.submit(finish, jax.jit(retune).lower(state, block, posterior), rough)
+        retuning = pool.submit(finish, jit(retune).lower(state, block, posterior), rough)
         return Programs(begin.result(), retuning.result(), advancing.result(), capacity, state)

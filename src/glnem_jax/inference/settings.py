@@ -9,6 +9,12 @@ import equinox as eqx
 from glnem_jax.model.specification import check_count
 
 MIN_WARMUP = 50
+_STORED_NUMBERS = 2**26
+
+
+def affordable_draws(size: int) -> int:
+    """Return the default number of draws of `size` numbers: 1,000, or down to 100 if large."""
+    return max(100, min(Plan.draws, _STORED_NUMBERS // int(size)))
 
 
 class Sampler(eqx.Module):

@@ -12,12 +12,12 @@ from jax import Array
 
 from glnem_jax.inference.layers.start import join_layers
 from glnem_jax.model import effects
-from glnem_jax.model.posterior import Point, Posterior
+from glnem_jax.model.posterior import Point, Posterior, Sums
 
 _STEPS = 300
 
 
-def start_point(noise: Array, posterior: Posterior) -> Point:
+def start_point(noise: Array, posterior: Posterior, steps: int = _STEPS) -> Point:
     """Fit the latent term by Adam from standard normal `noise` of shape (2 slots, node).
 
     The term is written W' S W, with as many +1 as -1 in S. A ridge on W is then a nuclear norm
@@ -39,7 +39,7 @@ def start_point(noise: Array, posterior: Posterior) -> Point:
         coefficients, free, factors = jnp.split(flat, [terms, terms + size])
         factors = structure.centre(factors.reshape(-1, nodes))
         return Point(
-            coefficients=posterior.is_intercept * scales.eta_centre + unit * coefficients,
+            coefficients=posterior.is_intercept * scales.first_intercept + unit * coefficients,
             eigenvalues=signs,
             vectors=factors[: len(factors) - has_effects].reshape(shape),
             family=family + free,
@@ -48,35 +48,42 @@ def start_point(noise: Array, posterior: Posterior) -> Point:
             node_correlation=jnp.zeros(()) if has_effects and structure.paired_sides else None,
         )
 
-    def loss(flat: Array) -> Array:
+    def misfit(part: Posterior, point: Point, _: None) -> Sums:
+        residuals, family_score = part.scores(part.predictor(point), point.family)
+        by_node, totals = part.pull_back(point, residuals, family_score).sums()
+        # An undirected grid halves each pair's residual, and holds it twice. A tile does neither.
+        share = 0.5 if part.structure.two_sided and not structure.two_sided else 1.0
+        return by_node, (totals, share * jnp.square(residuals).sum((-2, -1), keepdims=True))
+
+    def loss(flat: Array, step: Array) -> Array:
         point = point_at(flat)
         fixed = jax.lax.stop_gradient(point)
-        residuals, family_score = posterior.scores(posterior.predictor(fixed), fixed.family)
-        gradient = posterior.pull_back(fixed, residuals, family_score)._replace(
-            eigenvalues=0 * signs
-        )
+        by_node, (totals, squares) = posterior.at_turn(step).over_pairs(misfit, fixed)
+        gradient = Point.from_sums((by_node, totals))._replace(eigenvalues=0 * signs)
         linear = sum(jax.tree.leaves(jax.tree.map(lambda g, x: jnp.sum(g * x), gradient, point)))
         # A little under the largest eigenvalue that noise of this size would have.
-        spread = jnp.sqrt(jnp.mean(jnp.square(residuals), (-2, -1), keepdims=True) + 1e-30)
+        spread = jnp.sqrt(squares / float(sides[0] * sides[-1]) + 1e-30)
         ridge = 0.6 * unit * noise_norm * spread + unit / scales.slab
         prior = posterior.log_prior(point._replace(eigenvalues=jnp.zeros(0)))
         return jnp.sum(ridge * jnp.square(point.vectors)) - linear - prior
 
-    optimiser = optax.adam(optax.cosine_decay_schedule(0.15, _STEPS), b2=0.95)
+    optimiser = optax.adam(optax.cosine_decay_schedule(0.15, steps), b2=0.95)
 
-    def descend(_: Array, carry: tuple[Array, optax.OptState]) -> tuple[Array, optax.OptState]:
+    def descend(step: Array, carry: tuple[Array, optax.OptState]) -> tuple[Array, optax.OptState]:
         flat, moments = carry
-        gradient = jnp.clip(jnp.nan_to_num(jax.grad(loss)(flat)), -1e18, 1e18)
+        gradient = jnp.clip(jnp.nan_to_num(jax.grad(loss)(flat, step)), -1e18, 1e18)
         update, moments = optimiser.update(gradient, moments)
         return flat + update, moments
 
     flat = jnp.pad(
         0.05 * jnp.broadcast_to(noise, shape).ravel(), (terms + size, nodes * has_effects)
     )
-    point = point_at(jax.lax.fori_loop(0, _STEPS, descend, (flat, optimiser.init(flat)))[0])
+    point = point_at(jax.lax.fori_loop(0, steps, descend, (flat, optimiser.init(flat)))[0])
     # With few informative pairs the fit can pass through them all, and leave a noise scale so
     # small that no chain climbs out.
-    informative = posterior.observed(1.0 * (posterior.data.outcome != 0)).sum()
+    informative = posterior.total(
+        lambda part: part.observed(1.0 * (part.data.outcome != 0)).sum(), point
+    )
     depth = 1 + 2 * informative / (math.prod(shape) / 2 + nodes * has_effects + terms + 1)
     point = point._replace(family=jnp.maximum(point.family, family - depth))
     if point.node_effects is not None:

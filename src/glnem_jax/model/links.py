@@ -1,6 +1,7 @@
 """Link functions g, with g(mean) = eta."""
 
 import abc
+from collections.abc import Callable
 from typing import ClassVar
 
 import equinox as eqx
@@ -10,6 +11,14 @@ from jax import Array
 from jax.scipy.special import ndtr
 
 from glnem_jax.model.special import log_ndtr, namespace, softplus
+
+Average = Callable[[Array], Array]
+"""The mean of some values over the observed pairs."""
+
+
+def spread_of(values: Array, mean: Average) -> Array:
+    """Return the standard deviation over the observed pairs."""
+    return mean((values - mean(values)) ** 2) ** 0.5
 
 
 class Link(eqx.Module):
@@ -25,9 +34,15 @@ class Link(eqx.Module):
         """Return the logarithm of the mean parameter."""
         return jnp.log(self.inverse(eta))
 
-    def locate(self, outcome: Array, offset: Array) -> tuple[Array | float, Array | float]:
+    def locate(
+        self, outcome: Array, offset: Array, mean: Average
+    ) -> tuple[Array | float, Array | float]:
         """Return a typical intercept, and the unit of eta, for outcomes that are NaN if unseen."""
-        return -namespace(offset).nanmean(offset), 1.0
+        return -mean(offset), 1.0
+
+    def rarity(self, share: Array) -> Array | float:
+        """Return roughly how far the intercept is from `locate`'s, if `share` of pairs are not 0."""
+        return 0.0
 
 
 class ProbabilityLink(Link):
@@ -36,6 +51,9 @@ class ProbabilityLink(Link):
     def log_probability(self, success: Array | bool, eta: Array) -> Array:
         """Return log(mean) where `success`, and log(1 - mean) elsewhere."""
         return self.log_inverse(jnp.where(success, eta, -eta))
+
+    def rarity(self, share: Array) -> Array:
+        return namespace(share).log(2 * share)
 
 
 class Identity(Link):
@@ -46,10 +64,9 @@ class Identity(Link):
     def inverse(self, eta: Array) -> Array:
         return eta
 
-    def locate(self, outcome: Array, offset: Array) -> tuple[Array, Array]:
-        xp = namespace(outcome, offset)
-        spread = xp.nanstd(outcome - offset)
-        return xp.nanmean(outcome - offset), xp.where(spread > 0, spread, 1.0)
+    def locate(self, outcome: Array, offset: Array, mean: Average) -> tuple[Array, Array]:
+        spread = spread_of(outcome - offset, mean)
+        return mean(outcome - offset), namespace(spread).where(spread > 0, spread, 1.0)
 
 
 class Log(Link):
@@ -63,10 +80,10 @@ class Log(Link):
     def log_inverse(self, eta: Array) -> Array:
         return eta
 
-    def locate(self, outcome: Array, offset: Array) -> tuple[Array, float]:
+    def locate(self, outcome: Array, offset: Array, mean: Average) -> tuple[Array, float]:
         xp = namespace(outcome, offset)
-        largest, size = xp.nanmax(offset), xp.nanmean(xp.abs(outcome))
-        exposure = xp.nanmean(xp.exp(offset - largest))
+        largest, size = xp.nanmax(offset), mean(xp.abs(outcome))
+        exposure = mean(xp.exp(offset - largest))
         return xp.log(xp.where(size > 0, size, 1.0) / exposure) - largest, 1.0
 
 
@@ -82,11 +99,11 @@ class Softplus(Link):
         # Below the cut softplus equals exp to rounding, and would go on to underflow.
         return jnp.where(eta < -36, eta, jnp.log(softplus(jnp.maximum(eta, -36))))
 
-    def locate(self, outcome: Array, offset: Array) -> tuple[Array, Array]:
+    def locate(self, outcome: Array, offset: Array, mean: Average) -> tuple[Array, Array]:
         xp = namespace(outcome, offset)
-        mean = xp.maximum(xp.nanmean(outcome), 1e-6)
-        centre = mean + xp.log(-xp.expm1(-mean)) - xp.nanmean(offset)
-        return centre, xp.maximum(xp.nanstd(outcome), 1.0)
+        size = xp.maximum(mean(outcome), 1e-6)
+        centre = size + xp.log(-xp.expm1(-size)) - mean(offset)
+        return centre, xp.maximum(spread_of(outcome, mean), 1.0)
 
 
 class Logit(ProbabilityLink):
@@ -111,6 +128,9 @@ class Probit(ProbabilityLink):
 
     def log_inverse(self, eta: Array) -> Array:
         return log_ndtr(eta)
+
+    def rarity(self, share: Array) -> Array:
+        return -((-1.3 * super().rarity(share)) ** 0.5)
 
 
 class CLogLog(ProbabilityLink):

@@ -1,13 +1,16 @@
 """The posterior of one model on one network, in the form that a sampler needs."""
 
+import dataclasses
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
 from glnem_jax.model import density, effects
 from glnem_jax.model.families import Family, Values
@@ -17,6 +20,11 @@ from glnem_jax.model.scaling import Scales, intercept_steps, standardise
 from glnem_jax.model.special import namespace, row_sums
 from glnem_jax.model.specification import Data, Model, Parameters
 from glnem_jax.model.structures import Structure
+
+Sums = tuple[Any, Any]
+"""Sums over pairs: a pytree of arrays whose last axis is the nodes, and one of totals."""
+Visitor = Callable[["Posterior", "Point", Any], Sums]
+P = TypeVar("P", bound="Posterior")
 
 
 class Point(NamedTuple):
@@ -42,6 +50,16 @@ class Point(NamedTuple):
         weights = self.layers.weights
         vectors = self.vectors[-len(weights) :]
         return self._replace(eigenvalues=self.eigenvalues * weights, vectors=vectors, layers=None)
+
+    def sums(self) -> Sums:
+        """Set the arrays over nodes apart from the rest."""
+        rest: dict[str, Any] = {"vectors": None, "node_effects": None}
+        return (self.vectors, self.node_effects), self._replace(**rest)
+
+    @staticmethod
+    def from_sums(sums: Sums) -> "Point":
+        (vectors, node_effects), rest = sums
+        return rest._replace(vectors=vectors, node_effects=node_effects)
 
 
 class Likelihood(NamedTuple):
@@ -80,9 +98,18 @@ class Posterior(eqx.Module):
     intercept_steps: int = eqx.field(default=0, static=True)
 
     @property
+    def grid(self) -> tuple[int, ...]:
+        return self.data.outcome.shape
+
+    @property
+    def mesh(self) -> Mesh | None:
+        """The devices that share the pairs, if there are several."""
+        return None
+
+    @property
     def layer_shape(self) -> tuple[int, ...]:
         """The grid's leading axes: one if it has layers, and otherwise none."""
-        return self.data.outcome.shape[:-2]
+        return self.grid[:-2]
 
     @property
     def is_intercept(self) -> np.ndarray:
@@ -94,7 +121,7 @@ class Posterior(eqx.Module):
 
     @property
     def sides(self) -> tuple[int, ...]:
-        return self.structure.sides(self.data.outcome.shape[-2:])
+        return self.structure.sides(self.grid[-2:])
 
     @property
     def terms(self) -> int:
@@ -106,6 +133,21 @@ class Posterior(eqx.Module):
 
     def family_values(self, free: Array) -> Values:
         return self.family.constrain(free, self.scales.dispersion, self.scales.prior_unit)[0]
+
+    def over_pairs(self, visit: Visitor, point: Point, by_node: Any = None) -> Sums:
+        """Add up `visit` over parts that hold each pair once. Here the whole grid is one part.
+
+        `visit` takes a part, with its own nodes' share of `point` and of the arrays `by_node`.
+        """
+        return visit(self, point, by_node)
+
+    def total(self, function: Callable[["Posterior"], Array], point: Point) -> Array:
+        """Add up a function of the data alone. The point only lends its shapes."""
+        return function(self)
+
+    def at_turn(self, turn: Array) -> "Posterior":
+        """Return the posterior for one step of an optimiser, which may see a sample of pairs."""
+        return self
 
     def predictor(self, point: Point) -> Array:
         """Return the grid of eta."""
@@ -149,6 +191,11 @@ class Posterior(eqx.Module):
             return value
 
         return jax.grad(total, (0, 1))(eta, free)
+
+    def weights(self, eta: Array, free: Array) -> Array:
+        """Return each cell's curvature in eta, or 0 where the log likelihood is convex."""
+        slope = jax.jvp(lambda eta: self.scores(eta, free)[0], (eta,), (-jnp.ones_like(eta),))[1]
+        return jnp.maximum(slope, 0)
 
     def term_sums(self, grid: Array) -> Array:
         """Return the sum of a grid times each standardised term."""
@@ -208,11 +255,13 @@ class Posterior(eqx.Module):
         correlation = jax.tree.map(jnp.tanh, point.node_correlation)
         return effects.Covariance(self.structure, jnp.exp(point.log_node_scale), correlation)
 
-    def constant(self) -> Array:
+    def constant(self, point: Point) -> Array:
         """Return the part of the log likelihood that `likelihood` leaves out."""
         if self.outcomes is not None:
             return jnp.zeros(())
-        return self.observed(self.family.normaliser(self.data.outcome, {})).sum()
+        return self.total(
+            lambda part: part.observed(part.family.normaliser(part.data.outcome, {})).sum(), point
+        )
 
 
 def condition(model: Model, data: Data, slots: int | None = None) -> Posterior:
@@ -220,15 +269,31 @@ def condition(model: Model, data: Data, slots: int | None = None) -> Posterior:
 
     At a fixed rank, `slots` pads the draws with dimensions that stay inactive.
     """
-    xp, given = namespace(data), data
+    given = data
     data, scales = standardise(model, data)
     pooling = None if model.hierarchy is None else bind_pooling(model, given.outcome)
-    family, outcomes, law = model.family, None, None
+    family, outcomes = model.family, None
     # A family's own grids, such as binomial trials, are read like the data's.
     family = jax.tree.map(lambda leaf: _complete(model.structure, leaf, data.outcome), family)
     if family.normaliser_varies:
         cells = np.nonzero(model.structure.is_pair(np.empty(data.outcome.shape, bool)))
         outcomes = tabulate(data.outcome[..., *cells].ravel())
+    return assemble(
+        Posterior, dataclasses.replace(model, family=family), data, scales, outcomes, slots, pooling
+    )
+
+
+def assemble(
+    build: Callable[..., P],
+    model: Model,
+    data: Data,
+    scales: Scales,
+    outcomes: OutcomeTable | None,
+    slots: int | None = None,
+    pooling: Pooling | None = None,
+) -> P:
+    """Call a posterior's constructor, given the data as they are to be read."""
+    xp, law = namespace(scales), None
     if model.selects_dimension:
         law = xp.asarray(model.prior.ssibp(model.max_rank).log_indicator_probabilities())
     flags = (
@@ -237,9 +302,9 @@ def condition(model: Model, data: Data, slots: int | None = None) -> Posterior:
         model.intercept,
         model.node_effects,
         pooling,
-        intercept_steps(model, data.outcome.shape),
+        intercept_steps(model, np.shape(data.outcome)),
     )
-    return Posterior(family, model.structure, data, scales, outcomes, law, *flags)
+    return build(model.family, model.structure, data, scales, outcomes, law, *flags)
 
 
 def _complete(structure: Structure, leaf: Array, outcome: Array) -> Array:

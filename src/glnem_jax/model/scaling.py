@@ -7,15 +7,20 @@ The sampler always works with standardised coefficients gamma, where beta = to_b
 import math
 from typing import NamedTuple
 
+import numpy as np
 from jax import Array
 
+from glnem_jax.model.edges import Edges, NodeTerms
 from glnem_jax.model.layers.pooling import with_persistence
+from glnem_jax.model.links import Average, spread_of
 from glnem_jax.model.special import AnyArray, namespace
 from glnem_jax.model.specification import Data, Model
 
 # Over time, the intercept's steps are normal with a learned scale, which makes them Student's t.
 INTERCEPT_FREEDOM = 3
 _INTERCEPT_STEP = 0.3
+_MANY_NODES = 256
+_SURVEYED = 2**18  # Beyond this many cells, an edge list takes its scales from a sample of its zeros.
 
 
 class Scales(NamedTuple):
@@ -36,6 +41,8 @@ class Scales(NamedTuple):
     eta_centre: AnyArray
     eta_unit: AnyArray
     intercept_step: AnyArray
+    first_intercept: AnyArray
+    """Where to start. A large network can be too sparse for the start to get far from the centre."""
 
 
 def intercept_count(model: Model, shape: tuple[int, ...]) -> int:
@@ -46,12 +53,12 @@ def intercept_count(model: Model, shape: tuple[int, ...]) -> int:
 def intercept_steps(model: Model, shape: tuple[int, ...]) -> int:
     """Return how many intercepts are a step from the one before."""
     is_chain = model.hierarchy is not None and model.hierarchy.is_chain
-    return model.intercept * is_chain * (shape[0] - 1)
+    return shape[0] - 1 if model.intercept and is_chain else 0
 
 
 def standardise(model: Model, data: Data) -> tuple[Data, Scales]:
     """Return completed grids with standardised covariates, which are 0 on unobserved pairs."""
-    xp, structure, prior = namespace(data), model.structure, model.prior
+    xp, structure = namespace(data), model.structure
     shape = check_shapes(model, data)
     data, cells = with_persistence(model, data), tuple(range(-len(shape), 0))
     outcome = structure.complete(xp.asarray(data.outcome, float))
@@ -74,8 +81,47 @@ def standardise(model: Model, data: Data) -> tuple[Data, Scales]:
 
     seen = xp.where(once, outcome, xp.nan)
     seen_offset = xp.where(once, 0.0 if offset is None else offset, xp.nan)
-    eta_centre, eta_unit = model.family.link.locate(seen, seen_offset)
-    outcome_unit = eta_unit if model.family.link.name == "identity" else xp.nanstd(seen)
+    scales = _scales(model, shape, centres, spreads, seen, seen_offset, xp.nanmean)
+    return Data(outcome, covariates, offset), scales
+
+
+def standardise_edges(model: Model, edges: Edges) -> tuple[NodeTerms, Scales]:
+    """Return an edge list's standardised covariates, with the scales that `standardise` gives."""
+    structure, cells = model.structure, math.prod(edges.shape)
+    chosen = np.random.default_rng(0).choice(cells, min(cells, _SURVEYED), replace=False)
+    row, column = np.unravel_index(np.sort(chosen), edges.shape)
+    is_zero = structure.are_pairs(row, column) & (edges.outcome_at(row, column) == 0)
+    is_edge = np.nan_to_num(edges.outcome) != 0
+    zeros = structure.count_pairs(edges.shape) - np.count_nonzero(edges.outcome)
+    row, column = (
+        np.append(a[is_edge], b[is_zero]) for a, b in [(edges.row, row), (edges.column, column)]
+    )
+    outcome = np.pad(edges.outcome[is_edge], (0, is_zero.sum()))
+    weights = np.where(outcome == 0, zeros / max(is_zero.sum(), 1), 1)
+
+    def mean(values: AnyArray) -> AnyArray:
+        return values @ weights / weights.sum()
+
+    covariates, offset = edges.covariates.at(row, column), edges.offsets.at(row, column).sum(0)
+    centres = mean(covariates) * model.intercept
+    spreads = np.sqrt(mean(np.square(covariates - centres[:, None])))
+    spreads = np.where(spreads > 0, spreads, 1.0)
+    scales = _scales(model, edges.shape, centres, spreads, outcome, offset, mean)
+    return edges.covariates.standardised(centres, spreads), scales
+
+
+def _scales(
+    model: Model,
+    shape: tuple[int, ...],
+    centres: AnyArray,
+    spreads: AnyArray,
+    outcome: AnyArray,
+    offset: AnyArray,
+    mean: Average,
+) -> Scales:
+    xp, structure, prior = namespace(centres, outcome, offset), model.structure, model.prior
+    eta_centre, eta_unit = model.family.link.locate(outcome, offset, mean)
+    outcome_unit = eta_unit if model.family.link.name == "identity" else spread_of(outcome, mean)
     outcome_unit = xp.where(outcome_unit > 0, outcome_unit, 1.0)
 
     lead = intercept_count(model, shape)
@@ -91,6 +137,7 @@ def standardise(model: Model, data: Data) -> tuple[Data, Scales]:
     prior_root = (identity if prior.autoscale else to_beta) / (prior.coef_scale * unit)
     is_step = (xp.arange(len(spreads)) - 1) % max(len(spreads), 1) < intercept_steps(model, shape)
     steps = (identity - xp.eye(len(spreads), k=-1)) / (_INTERCEPT_STEP * unit)
+    share = xp.clip(mean(xp.minimum(xp.abs(outcome), 1)), 1e-9, 0.5)
     scales = Scales(
         to_beta=to_beta,
         from_beta=xp.diag(spreads) + xp.outer(is_intercept, centres),
@@ -104,8 +151,9 @@ def standardise(model: Model, data: Data) -> tuple[Data, Scales]:
         eta_centre=eta_centre,
         eta_unit=eta_unit,
         intercept_step=_INTERCEPT_STEP * unit,
+        first_intercept=eta_centre + (nodes > _MANY_NODES) * model.family.link.rarity(share),
     )
-    return Data(outcome, covariates, offset), Scales(*(xp.asarray(x, float) for x in scales))
+    return Scales(*(xp.asarray(x, float) for x in scales))
 
 
 def check_shapes(model: Model, data: Data) -> tuple[int, ...]:

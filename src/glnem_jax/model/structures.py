@@ -62,6 +62,18 @@ class Structure(eqx.Module):
     def decompose(self, factors: Array, weights: Array) -> tuple[Array, Array]:
         """Return the orthonormal vectors and eigenvalues of `interaction(factors, weights)`."""
 
+    def are_pairs(self, row: AnyArray, column: AnyArray) -> AnyArray:
+        """Return which of these cells `is_pair` marks."""
+        xp = namespace(row, column)
+        is_kept = (row != column) | getattr(self, "self_pairs", True)
+        return is_kept if self.two_sided else is_kept & xp.less_equal(row, column)
+
+    def count_pairs(self, shape: tuple[int, int]) -> int:
+        """Return how many cells `is_pair` marks."""
+        rows, columns = shape
+        with_diagonal = rows * columns if self.two_sided else rows * (rows + 1) // 2
+        return with_diagonal - rows * (not getattr(self, "self_pairs", True))
+
     def nodes(self, shape: tuple[int, ...]) -> int:
         """Return the length of an array over the nodes."""
         return sum(self.sides(shape))
@@ -152,8 +164,9 @@ class Symmetric(Structure):
         return 2 * row_sums(grids)
 
     def decompose(self, factors: Array, weights: Array) -> tuple[Array, Array]:
-        basis, triangle = jnp.linalg.qr(factors.T)
-        values, rotation = jnp.linalg.eigh((triangle * weights) @ triangle.T)
+        linalg = namespace(factors).linalg
+        basis, triangle = linalg.qr(factors.T)
+        values, rotation = linalg.eigh((triangle * weights) @ triangle.T)
         return (basis @ rotation).T, values
 
 
@@ -177,9 +190,10 @@ class TwoSided(Structure):
         return jnp.concatenate([row_sums(grids), jnp.ones(grids.shape[-2]) @ grids], -1)
 
     def decompose(self, factors: Array, weights: Array) -> tuple[Array, Array]:
-        (rows, first), (columns, second) = (jnp.linalg.qr(side.T) for side in self.split(factors))
-        left, values, right = jnp.linalg.svd((first * weights) @ second.T, full_matrices=False)
-        return jnp.concatenate([(rows @ left).T, right @ columns.T], -1), values
+        xp = namespace(factors)
+        (rows, first), (columns, second) = (xp.linalg.qr(side.T) for side in self.split(factors))
+        left, values, right = xp.linalg.svd((first * weights) @ second.T, full_matrices=False)
+        return xp.concatenate([(rows @ left).T, right @ columns.T], -1), values
 
     def canonical(self, vectors: AnyArray, eigenvalues: AnyArray) -> tuple[AnyArray, AnyArray]:
         xp, (rows, columns) = namespace(vectors), self.split(vectors)
@@ -224,6 +238,27 @@ class Bipartite(TwoSided):
 
     def is_pair(self, like: AnyArray) -> Array:
         return namespace(like).ones(like.shape[-2:], bool)
+
+
+class Matched(Bipartite):
+    """A list of `rows` pairs, as a grid of one row. Each pair has two nodes to itself."""
+
+    def sides(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return self.rows, self.rows
+
+    def interaction(self, vectors: Array, eigenvalues: Array) -> Array:
+        sources, targets = self.split(vectors)
+        return eigenvalues[None] @ (sources * targets)
+
+    def additive(self, effects: Array) -> Array:
+        return jnp.add(*self.split(effects))[None]
+
+    def multiply(self, vectors: Array, grid: Array) -> Array:
+        sources, targets = self.split(vectors)
+        return jnp.concatenate([targets * grid, sources * grid], -1)
+
+    def node_sums(self, grids: Array) -> Array:
+        return jnp.concatenate([grids[..., 0, :]] * 2, -1)
 
 
 class Rectangular(Bipartite):

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from glnem_jax.data import Pairs
+from glnem_jax.data import Design, Pairs, rank, sparse
 from glnem_jax.data.messages import counted
-from glnem_jax.inference.convergence import MAX_RHAT
+from glnem_jax.inference.convergence import MAX_RHAT, Verdict
 from glnem_jax.inference.driver import MAX_ROUNDING
+from glnem_jax.model.edges import Edges
 from glnem_jax.model.families import Poisson
 from glnem_jax.results.predictor import chunks, flatten
 
@@ -52,11 +53,24 @@ class Identifiability:
         return f"{found}, so the latent term may be able to stand in for some of them."
 
 
+def identifiability(design: Design) -> Identifiability:
+    if design.edges is None:
+        return Identifiability(design.node_averaged_rank(), len(design.coefficients))
+    found = rank.node_averaged_rank(sparse.pairs_of_some_nodes(design), design.has_intercept, True)
+    return Identifiability(found, len(design.coefficients))
+
+
 def problems(fit: "Fit") -> Iterator[str]:
     """Yield one message for each thing that is wrong."""
-    yield from sampling_problems(fit)
+    if fit.approximation is None:
+        yield from sampling_problems(fit, fit.chain_verdict)
+    elif not fit.approximation.converged:
+        yield (
+            f"The approximation was still improving when it reached {fit.approximation.steps:,} "
+            "steps. Raise max_iterations."
+        )
     model, shape = fit.model, fit.design.network.layout.shape
-    yield from _data_problems(fit.design.pairs)
+    yield from _data_problems(fit.design)
     if model.selects_dimension and model.max_rank < model.structure.largest_rank(shape):
         share = np.mean(fit.draws.dimension == model.max_rank)
         if share > MOST_AT_MAX_RANK:
@@ -65,10 +79,10 @@ def problems(fit: "Fit") -> Iterator[str]:
                 f"so the network may have more. Fit again with max_rank={2 * model.max_rank}."
             )
     if model.hierarchy is not None:
-        rank = int(np.bincount(np.ravel(fit.draws.dimension)).argmax())
-        if rank >= _LEAST_APPROXIMATE_RANK and min(shape) < _NODES_PER_RANK * rank:
+        mode = int(np.bincount(np.ravel(fit.draws.dimension)).argmax())
+        if mode >= _LEAST_APPROXIMATE_RANK and min(shape) < _NODES_PER_RANK * mode:
             yield (
-                f"With {min(shape)} nodes and {rank} dimensions, the normaliser of the prior that "
+                f"With {min(shape)} nodes and {mode} dimensions, the normaliser of the prior that "
                 "ties the positions together is approximate, which can bias the concentrations "
                 f"and the dimension. It is accurate with {_NODES_PER_RANK} nodes for each "
                 "dimension. Compare a fit with "
@@ -80,10 +94,11 @@ def problems(fit: "Fit") -> Iterator[str]:
         yield from _residual_problems(fit, is_poisson)
 
 
-def _data_problems(pairs: Pairs) -> Iterator[str]:
+def _data_problems(design: Design) -> Iterator[str]:
+    pairs = design.pairs
     layers, symmetric, seen = pairs.layout.layers, [], set()
     for layer, _, own in pairs.by_layer():
-        if pairs.layout.kind == "directed" and _is_symmetric(own):
+        if pairs.layout.kind == "directed" and _is_symmetric(own, design.edges):
             symmetric.append(layer)
         if not np.isnan(own.outcome).all():
             seen.add(layer)
@@ -106,16 +121,17 @@ def _data_problems(pairs: Pairs) -> Iterator[str]:
         )
 
 
-def _is_symmetric(pairs: Pairs) -> bool:
+def _is_symmetric(pairs: Pairs, edges: Edges | None) -> bool:
     """Whether the pairs seen in both directions agree, and vary enough for that to be no chance."""
-    outcome = pairs.matrix(pairs.outcome)
-    both = np.triu(~np.isnan(outcome + outcome.T), 1)
-    forth, back = outcome[both], outcome.T[both]
-    return np.array_equal(forth, back) and int(np.count_nonzero(np.diff(forth))) >= _LEAST_CHANGES
+    row, column = pairs.cells
+    back = pairs.matrix(pairs.outcome)[column, row] if edges is None else edges.outcome_at(column, row)
+    both = ~np.isnan(pairs.outcome + back) & (row != column)
+    forth, back, is_upper = pairs.outcome[both], back[both], (row < column)[both]
+    return np.array_equal(forth, back) and int(np.count_nonzero(np.diff(forth[is_upper]))) >= _LEAST_CHANGES
 
 
-def sampling_problems(fit: "Fit") -> Iterator[str]:
-    verdict, statistics = fit.verdict, fit.draws.statistics
+def sampling_problems(fit: "Fit", verdict: Verdict) -> Iterator[str]:
+    statistics = fit.draws.statistics
     if verdict.largest_rhat > MAX_RHAT:
         yield (
             f"The chains disagree: R-hat is {verdict.largest_rhat:.3f} for {verdict.least_agreed}, "
@@ -145,7 +161,9 @@ def sampling_problems(fit: "Fit") -> Iterator[str]:
 
 def _residual_problems(fit: "Fit", is_poisson: bool) -> Iterator[str]:
     # If the model holds, a posterior draw is as good as the truth, so tests need no correction.
-    pairs = fit.design.pairs.take(~np.isnan(fit.design.pairs.outcome))
+    design, is_sparse = fit.design, fit.design.edges is not None
+    pairs = sparse.pairs_of_some_nodes(design) if is_sparse else design.pairs
+    pairs = pairs.take(~np.isnan(pairs.outcome))
     parts = chunks(fit.model.family, flatten(fit.draws, _RESIDUAL_DRAWS), pairs)
     means = np.concatenate([chunk.mean() for chunk in parts], axis=1)
     if is_poisson and (ratio := _excess([_dispersion(pairs.outcome, mean) for mean in means])):
@@ -156,8 +174,8 @@ def _residual_problems(fit: "Fit", is_poisson: bool) -> Iterator[str]:
         )
     if not fit.model.node_effects:
         source, target = pairs.roles
-        ends = np.concatenate([source, target[source != target]])
-        rows = np.append(np.arange(len(pairs)), np.flatnonzero(source != target))
+        again = np.flatnonzero((source != target) & (not is_sparse))
+        ends, rows = np.append(source, target[again]), np.append(np.arange(len(pairs)), again)
         if ratio := _excess([_activity(ends, (pairs.outcome - mean)[rows]) for mean in means]):
             yield (
                 "Degrees are more varied than the model allows: the nodes' totals stray from it "

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from glnem_jax.data import Design
 from glnem_jax.data.layout import SIDES
 from glnem_jax.inference.records import Draws
 from glnem_jax.inference.run import select
@@ -19,6 +18,8 @@ from glnem_jax.results.summaries import rank_labels
 
 if TYPE_CHECKING:
     import xarray as xr
+
+    from glnem_jax.results.fit import Fit
 
 # ArviZ 0.x would take a statistic called "log_likelihood" for the pointwise one.
 TOTAL = "total_log_likelihood"
@@ -72,21 +73,27 @@ def to_arviz(
 
 
 def fit_groups(
-    draws: Draws, design: Design, count: int | None = None, pointwise: np.ndarray | None = None
+    fit: "Fit", count: int | None = None, pointwise: np.ndarray | None = None
 ) -> "dict[str, xr.Dataset]":
     """Return a fit's groups, with `count` draws a chain and any `pointwise` log likelihood."""
     import xarray as xr
 
+    draws, design = fit.draws, fit.design
     if count is not None:
         draws = select(draws, np.s_[:, evenly(draws.log_likelihood.shape[1], count)])
     labels = design.network.labels.to_numpy(object)
     layout = design.network.layout
     sides = [labels[layout.role_nodes[side]] for side in layout.sides]
     groups = _groups(draws, design.coefficients, sides, design.network.layers)
-    rows = np.flatnonzero(~np.isnan(design.pairs.outcome))
-    ends = design.label(design.pairs).iloc[rows]
+    groups["posterior"].attrs |= {"method": fit.method, "approximate": int(fit.method != "mcmc")}
+    is_kept, about = ~np.isnan(design.pairs.outcome), {"long_name": design.outcome_name}
+    if design.edges is not None:
+        is_kept &= design.pairs.outcome != 0
+        about["comment"] = "Pairs whose outcome is 0 are not listed."
+    rows = np.flatnonzero(is_kept)
+    ends = design.label(design.pairs.take(rows))
     pairs = {"dyad": rows} | {name: ("dyad", ends[name].to_numpy()) for name in ends}
-    outcome = "dyad", design.pairs.outcome[rows], {"long_name": design.outcome_name}
+    outcome = "dyad", design.pairs.outcome[rows], about
     groups["observed_data"] = xr.Dataset({"outcome": outcome}, pairs)
     if pointwise is not None:
         groups["log_likelihood"] = xr.Dataset(
@@ -114,8 +121,8 @@ def from_groups(posterior: "xr.Dataset", sample_stats: "xr.Dataset") -> Draws:
     sides = SIDES if two_sided else ("node",)
 
     def vectors(name: str) -> Any:
-        parts = [arrays[_of_side(side, name)] for side in sides]
-        return np.concatenate(parts, -2).swapaxes(-1, -2).copy()
+        parts = [arrays[_of_side(side, name)].swapaxes(-1, -2) for side in sides]
+        return np.concatenate(parts, -1) if two_sided else parts[0]
 
     layers, others = None, _NOT_OF_FAMILY
     if {"layer", "time"} & set(posterior.dims):

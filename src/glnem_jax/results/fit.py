@@ -4,14 +4,14 @@ import dataclasses
 import functools
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 import jax
 import numpy as np
 import pandas as pd
 
-from glnem_jax.data import Design
+from glnem_jax.data import Design, sparse
 from glnem_jax.data.future import FutureLike, read_future
 from glnem_jax.data.grids import bind
 from glnem_jax.data.nodes import NodesLike
@@ -20,8 +20,9 @@ from glnem_jax.inference.convergence import Verdict, judge
 from glnem_jax.inference.records import Draws
 from glnem_jax.inference.run import Run, name_leaves
 from glnem_jax.inference.settings import Plan
+from glnem_jax.inference.variational.driver import Approximation
 from glnem_jax.model.specification import Model, check_count
-from glnem_jax.results import checks, export, forecasting, prediction, report, saving, summaries
+from glnem_jax.results import checks, export, forecasting, prediction, ranking, report, saving, summaries
 from glnem_jax.results.alignment import align
 from glnem_jax.results.monitor import complete
 
@@ -45,6 +46,9 @@ class Fit:
         The chains' states, with any draws that only some chains had made when they stopped.
     padded_slots
         The dimensions that the chains' states hold, which may be more than the model has.
+    approximation
+        ``None`` if the fit is exact. Otherwise `draws` is one chain of independent draws from the
+        approximation, with only the dimensions that it kept, and there are no chains in `run`.
     """
 
     design: Design
@@ -53,6 +57,7 @@ class Fit:
     draws: Draws
     run: Run
     padded_slots: int | None = None
+    approximation: Approximation | None = None
 
     @classmethod
     def from_run(cls, design: Design, model: Model, plan: Plan, run: Run) -> "Fit":
@@ -61,10 +66,31 @@ class Fit:
         slots, rows = draws.parameters.eigenvalues.shape[-1], design.network.layout.shape[0]
         return cls(design, model, plan, align(_checked(draws, model), rows), rest, slots)
 
+    @classmethod
+    def from_approximation(
+        cls, design: Design, model: Model, plan: Plan, draws: Draws, approximation: Approximation
+    ) -> "Fit":
+        """Return the fit that `approximate` found."""
+        return cls(design, model, plan, align(draws), Run([], 0, False), None, approximation)
+
+    @property
+    def method(self) -> str:
+        """The `method` that `glnem_jax.fit` was given."""
+        return "mcmc" if self.approximation is None else self.approximation.method
+
     @property
     def timings(self) -> dict[str, float]:
-        """Seconds spent, under "compile", "warmup" and "draws"."""
-        return dict(self.run.timings)
+        """Seconds spent: "compile", "warmup" and "draws"; or "optimise" and "draws"."""
+        return dict((self.approximation or self.run).timings)
+
+    def require_exact(self, what: str) -> None:
+        """Raise if the fit is approximate, and so cannot give `what`."""
+        if self.approximation is not None:
+            raise ValueError(f"{what} needs a fit with method='mcmc', not method={self.method!r}.")
+
+    def with_every_pair(self, what: str) -> "Fit":
+        """Return the fit with every pair in `design.pairs`, or raise if `what` is too large."""
+        return dataclasses.replace(self, design=sparse.with_every_pair(self.design, what))
 
     @property
     def pair_counts(self) -> pd.Series:
@@ -72,8 +98,14 @@ class Fit:
         return pd.Series(self.design.counts, name="pairs")
 
     @functools.cached_property
-    def verdict(self) -> Verdict:
-        """Whether the chains have converged."""
+    def verdict(self) -> Verdict | Approximation:
+        """Whether the chains, or the approximation, have `converged`."""
+        return self.approximation or self.chain_verdict
+
+    @functools.cached_property
+    def chain_verdict(self) -> Verdict:
+        """The R-hat and effective sample sizes behind an exact fit's `verdict`."""
+        self.require_exact("R-hat")
         found = judge(self.draws, self.plan.target_ess or 400, self.design.coefficients)
         least_agreed, slowest = (
             summaries.name_layer(name, self.design.network.layers)
@@ -84,8 +116,7 @@ class Fit:
     @functools.cached_property
     def identifiability(self) -> checks.Identifiability:
         """Whether the covariates' node averages are enough to identify the coefficients."""
-        design = self.design
-        return checks.Identifiability(design.node_averaged_rank(), len(design.coefficients))
+        return checks.identifiability(self.design)
 
     def warn(self) -> None:
         """Issue one `FitWarning` for each thing that is wrong with the fit."""
@@ -97,14 +128,19 @@ class Fit:
 
         The columns are the posterior ``mean`` and ``sd``, the ``lower`` and ``upper`` ends of the
         equal-tailed interval of probability `level`, the mean's Monte Carlo error ``mcse``, the
-        bulk effective sample size ``ess``, and ``rhat``.
+        bulk effective sample size ``ess``, and ``rhat``. An approximate fit has the first four.
         """
         design = self.design
+        if self.approximation is not None:
+            return summaries.approximate_summary(self.draws, design.coefficients, level)
         return summaries.summary(self.draws, design.coefficients, level, design.network.layers)
 
     def dimension_probabilities(self, *, errors: bool = False) -> pd.Series | pd.DataFrame:
-        """Return P(K = k) for k = 0..max_rank; with `errors`, beside its Monte Carlo error."""
-        table = summaries.dimension_probabilities(self.draws)
+        """Return P(K = k) for k = 0..max_rank; with `errors`, beside its Monte Carlo error.
+
+        An approximate fit chooses one dimension, and gives it all the probability.
+        """
+        table = summaries.dimension_probabilities(self.draws, self.model.slots)
         return table if errors else table["probability"]
 
     def dimensions(self, level: float = 0.95) -> pd.DataFrame:
@@ -172,6 +208,8 @@ class Fit:
 
         Any layer or time leads the index.
         """
+        if self.design.edges is not None:
+            sparse.require_listable(self.design.network, "latent_term()")
         return self._by_layer(lambda draws: summaries.latent_term(draws, self.design.network))
 
     def theta(self, *, seed: int = 0) -> np.ndarray:
@@ -179,6 +217,7 @@ class Fit:
 
         They follow the prior's order of dimensions, which is not the aligned one.
         """
+        self.require_exact("theta()")
         return summaries.theta(self.draws, self.model, seed)
 
     def predict(
@@ -226,6 +265,21 @@ class Fit:
         """
         chosen = prediction.choose_pairs(self.design, new_dyads, nodes, pairs, source, target)
         return prediction.predict(self, chosen, prediction.Request(interval, level, draws, seed))
+
+    def top_pairs(
+        self, count: int = 10, *, sources: Iterable[Any] | None = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """Return each node's `count` likeliest new ties, best first, with the columns of `predict`.
+
+        They are chosen among its pairs whose outcome is 0 or unobserved. In a large edge list the
+        choice is made at the posterior mean of the parameters.
+
+        Parameters
+        ----------
+        sources
+            The labels of the nodes to do this for. The default is all of them.
+        """
+        return ranking.top_pairs(self, count, sources, prediction.Request("mean", level, None, 0))
 
     def forecast(
         self,
@@ -280,7 +334,7 @@ class Fit:
         reads the observed outcomes of the time before, not the simulated ones.
         """
         check_count("draws", count, 1)
-        return prediction.replicates(self, count, seed)
+        return prediction.replicates(self.with_every_pair("replicates()"), count, seed)
 
     def simulate(self, *, draws: int = 10, seed: int = 0) -> np.ndarray:
         """Return posterior predictive networks, as (draw, source, target) matrices.
@@ -289,7 +343,8 @@ class Fit:
         undirected. Cells that are no pair, and pairs with a missing covariate, are NaN. With layers
         or times the axes are (draw, layer, source, target).
         """
-        outcomes, pairs = self.replicates(draws, seed), self.design.pairs
+        whole = self.with_every_pair("simulate()")
+        outcomes, pairs = whole.replicates(draws, seed), whole.design.pairs
         networks = np.empty((draws, *pairs.layout.grid))
         for network, outcome in zip(networks, outcomes, strict=True):
             network[:] = pairs.matrix(outcome)
@@ -327,13 +382,14 @@ class Fit:
         """Return the information criteria. See `glnem_jax.results.criteria.criteria`."""
         from glnem_jax.results.criteria import criteria
 
-        return criteria(self)
+        self.require_exact("criteria()")
+        return criteria(self.with_every_pair("criteria()"))
 
     def log_likelihood(self, *, draws: int | None = None) -> np.ndarray:
         """Return a (chain, draw, observed pair) array, evenly thinned to `draws` a chain."""
         from glnem_jax.results.criteria import log_likelihood
 
-        return log_likelihood(self, draws=draws)
+        return log_likelihood(self.with_every_pair("log_likelihood()"), draws=draws)
 
     @functools.cached_property
     def idata(self) -> Any:
@@ -351,8 +407,10 @@ class Fit:
         draws
             Thin every group evenly to this many draws a chain.
         """
-        pointwise = self.log_likelihood(draws=draws) if log_likelihood else None
-        return export.wrap(export.fit_groups(self.draws, self.design, draws, pointwise))
+        if not log_likelihood:
+            return export.wrap(export.fit_groups(self, draws))
+        whole = self.with_every_pair("log_likelihood=True")
+        return export.wrap(export.fit_groups(whole, draws, whole.log_likelihood(draws=draws)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, with its data, to one netCDF file for `glnem_jax.load` or ArviZ."""
@@ -363,11 +421,12 @@ class Fit:
 
         The draws are those that an unbroken run would have made. Ctrl-C keeps the ones so far.
         """
+        self.require_exact("draw_more()")
         check_count("draws", draws, 1)
         run = dataclasses.replace(
             self.run, chains=list(self.run.chains), wanted=draws, timings=self.timings
         )
-        posterior = bind(self.model, self.design.pairs, slots=self.padded_slots)
+        posterior = bind(self.model, self.design, slots=self.padded_slots)
         complete(run, posterior, dataclasses.replace(self.plan, target_ess=None), progress)
         more, rest = run.split(min(run.stored, draws))
         parts = self.draws, _checked(more, self.model)

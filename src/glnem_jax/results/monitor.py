@@ -1,7 +1,9 @@
 """Driving a run for a person: a progress bar, checkpoints, and Ctrl-C."""
 
+import contextlib
 import time
 import warnings
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
@@ -18,15 +20,14 @@ from glnem_jax.results.checks import FitWarning
 _FORMAT = "{desc:<9} {percentage:3.0f}%|{bar:30}| {elapsed}<{remaining}"
 
 
-def complete(
-    run: Run, posterior: Posterior, plan: Plan, progress: bool, checkpoint: Checkpoint | None = None
-) -> None:
-    """Advance `run` until `plan` is met. On Ctrl-C, keep the draws if there are enough to use."""
+@contextlib.contextmanager
+def progress_bar(is_shown: bool) -> Iterator[Callable[[str, int, int], None]]:
+    """Yield a function that shows a stage's name, and its work done and to do."""
     # The plain text bar needs no widgets, so it works the same in a terminal and in Jupyter.
-    with tqdm(disable=not progress, bar_format=_FORMAT, desc="compiling", total=1) as bar:
+    with tqdm(disable=not is_shown, bar_format=_FORMAT, desc="compiling", total=1) as bar:
         current = "compiling"
 
-        def watch(run: Run, stage: str, done: int, total: int) -> None:
+        def show(stage: str, done: int, total: int) -> None:
             nonlocal current
             if stage != current:
                 current = stage
@@ -34,6 +35,18 @@ def complete(
                 bar.reset(total)
             bar.total, bar.n = total, done
             bar.refresh()
+
+        yield show
+
+
+def complete(
+    run: Run, posterior: Posterior, plan: Plan, progress: bool, checkpoint: Checkpoint | None = None
+) -> None:
+    """Advance `run` until `plan` is met. On Ctrl-C, keep the draws if there are enough to use."""
+    with progress_bar(progress) as show:
+
+        def watch(run: Run, stage: str, done: int, total: int) -> None:
+            show(stage, done, total)
             if checkpoint is not None:
                 checkpoint.write_if_due(run)
 

@@ -10,6 +10,7 @@ import pandas as pd
 from glnem_jax.data import Design, Pairs
 from glnem_jax.data.labels import as_text
 from glnem_jax.data.nodes import NodesLike
+from glnem_jax.data.sparse import with_every_pair
 from glnem_jax.data.tables import TableLike
 from glnem_jax.inference.run import select
 from glnem_jax.model.families import Ordinal
@@ -33,6 +34,8 @@ def choose_pairs(
 ) -> Pairs:
     if which not in ("all", "observed", "unobserved"):
         raise ValueError(f"pairs must be 'all', 'observed' or 'unobserved', not {which!r}.")
+    if new_dyads is None and which != "unobserved":
+        design = with_every_pair(design, "predict() with no table of pairs")
     pairs = design.pairs
     if new_dyads is not None:
         pairs = design.new_pairs(new_dyads, nodes=nodes, source=source, target=target)
@@ -72,6 +75,8 @@ class Request:
 
 
 def predict(fit: "Fit", pairs: Pairs, request: Request) -> pd.DataFrame:
+    if fit.method == "map" and request.interval == "predictive":
+        raise ValueError("A point estimate has no intervals. Fit again with method='variational'.")
     parameters = flatten(fit.draws, request.draws_for(pairs))
     return tabulate(fit, pairs, chunks(fit.model.family, parameters, pairs), request)
 
@@ -91,6 +96,8 @@ def tabulate(fit: "Fit", pairs: Pairs, parts: Iterable[Chunk], request: Request)
             columns["zero_probability"][rows] = chunk.zero_probability().mean(0)
         for name, level in categories.items():
             columns[name][rows] = np.exp(chunk.log_density(np.full(means.shape[1], level))).mean(0)
+    if fit.method == "map":
+        columns["lower"][:] = columns["upper"][:] = np.nan
     return fit.design.label(pairs).assign(**columns, observed=pairs.outcome)
 
 

@@ -36,10 +36,8 @@ def as_html(fit: "Fit") -> str:
 
 def _parts(fit: "Fit") -> list[str | pd.DataFrame]:
     design, model = fit.design, fit.model
-    chains, draws = fit.draws.log_likelihood.shape
     latent = "inferred, up to" if model.selects_dimension else "fixed at"
     pairs = ", ".join(f"{count:,} {reason}" for reason, count in design.counts.items() if count)
-    thinning = f", one in {fit.run.thin} iterations" if fit.run.thin > 1 else ""
     layout = design.network.layout
     kind = f", {layout.kind}" if layout.two_sided else ""
     layers = ""
@@ -54,17 +52,16 @@ def _parts(fit: "Fit") -> list[str | pd.DataFrame]:
         f"{', with node effects' if model.node_effects else ''}\n"
         f"Dimension:  {latent} {model.slots}\n"
         f"Network:    {layout}{kind}; pairs: {pairs}\n{layers}"
-        f"Draws:      {counted(chains, 'chain')} of {draws:,}{thinning}; "
-        f"{fit.draws.statistics['diverging'].sum():,} divergent; seed {fit.plan.seed}; "
-        f"{sum(fit.timings.values()):.1f} s"
+        f"{_describe_draws(fit)}; seed {fit.plan.seed}; {sum(fit.timings.values()):.1f} s"
     )
     summary = fit.summary().rename(columns={"lower": "2.5%", "upper": "97.5%"})
+    summary = summary[["mean"]] if fit.method == "map" else summary
     formats = {"mcse": "{:.2g}", "ess": "{:.0f}", "rhat": "{:.3f}"}
     table = pd.DataFrame(
         {name: summary[name].map(formats.get(name, "{:.4g}").format) for name in summary}
     )
     parts: list[str | pd.DataFrame] = [heading, table]
-    if model.selects_dimension:
+    if model.selects_dimension and fit.approximation is None:
         law = fit.dimension_probabilities(errors=True)
         seen = law.index[law["probability"] > 0]
         shown = law.loc[max(seen[0] - 1, 0) : seen[-1] + 1].map("{:.3f}".format)
@@ -72,3 +69,12 @@ def _parts(fit: "Fit") -> list[str | pd.DataFrame]:
     if model.slots and not fit.identifiability.guaranteed:
         parts.append(str(fit.identifiability))
     return [*parts, str(fit.verdict)]
+
+
+def _describe_draws(fit: "Fit") -> str:
+    chains, draws = fit.draws.log_likelihood.shape
+    if fit.approximation is not None:
+        return f"Method:     {fit.method} (approximate); {counted(draws, 'draw')}"
+    thinning = f", one in {fit.run.thin} iterations" if fit.run.thin > 1 else ""
+    divergent = fit.draws.statistics["diverging"].sum()
+    return f"Draws:      {counted(chains, 'chain')} of {draws:,}{thinning}; {divergent:,} divergent"

@@ -66,13 +66,14 @@ class SavedDesign(Design):
 
     def rebuild(self, formula: str, context: Mapping[str, Any] | None) -> Design:
         """Evaluate a trusted formula, which must give the stored pairs."""
-        design = build_design(formula, self.network, context=context, **self.facts["options"])
+        options = self.facts["options"] | {"keys": None if self.edges is None else self.pairs.keys}
+        design = build_design(formula, self.network, context=context, **options)
         if design.terms != self.terms or not _agree(design.pairs, self.pairs):
             raise ValueError(
                 f"The formula {formula!r} does not give the terms and values that were fitted, "
                 f"which came from {self.formula!r}. Pass the original formula and context."
             )
-        return dataclasses.replace(design, pairs=self.pairs)
+        return dataclasses.replace(design, pairs=self.pairs, counts=self.counts, edges=self.edges)
 
     @functools.cached_property
     def evaluated(self) -> Design:

@@ -1,5 +1,6 @@
 """A `Fit` to and from an archive, which holds the network, coded pairs and chains' states."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +10,10 @@ import numpy as np
 
 from glnem_jax.data import Design, Network, Pairs
 from glnem_jax.data.grids import hierarchy_of, structure_of
-from glnem_jax.inference.run import Run
+from glnem_jax.data.sparse import edges_of
+from glnem_jax.inference.run import Run, name_leaves
+from glnem_jax.inference.variational.driver import Approximation
+from glnem_jax.model.edges import NodeTerms
 from glnem_jax.model.families import FAMILIES, Family
 from glnem_jax.model.links import LINKS
 from glnem_jax.model.specification import Model
@@ -20,6 +24,7 @@ if TYPE_CHECKING:
     from glnem_jax.results.fit import Fit
 
 KIND = "network"
+_NODE_TERMS = "covariates", "offsets"
 
 
 def save(fit: "Fit", path: str | os.PathLike[str]) -> None:
@@ -30,14 +35,19 @@ def save(fit: "Fit", path: str | os.PathLike[str]) -> None:
         "model": archive.fields_of(model, "family", "prior", "structure", "hierarchy"),
         "feedback": model.hierarchy is not None and model.hierarchy.feedback,
         "padded_slots": fit.padded_slots,
+        "approximation": fit.approximation and dataclasses.asdict(fit.approximation),
     }
     parts = {
         "network": design.network.to_arrays(),
         "pairs": design.pairs.arrays(),
         "run": fit.run.to_arrays(),
     }
+    if design.edges is not None:
+        terms = {name: getattr(design.edges, name) for name in _NODE_TERMS}
+        header["node_terms"] = {name: each.kinds for name, each in terms.items()}
+        parts |= {name: name_leaves(each) for name, each in terms.items()}
     arrays: dict[str, Any] = {f"{p}.{name}": x for p in parts for name, x in parts[p].items()}
-    groups = export.fit_groups(fit.draws, design)
+    groups = export.fit_groups(fit)
     archive.write(path, KIND, groups, (model.prior, fit.plan), header, arrays)
 
 
@@ -54,6 +64,13 @@ def restore(
         network = Network.from_arrays(file.under("network."))
         pairs = Pairs(**file.under("pairs."), layout=network.layout)
         saved = SavedDesign.restore(header["design"], network, pairs)
+        if kinds := header.get("node_terms"):
+            terms = (
+                NodeTerms(**file.under(f"{name}."), kinds=tuple(map(tuple, kinds[name])))
+                for name in _NODE_TERMS
+            )
+            saved = dataclasses.replace(saved, edges=edges_of(network, pairs, *terms))
+        approximation = header.get("approximation") and Approximation(**header["approximation"])
         run = Run.from_arrays(file.under("run."), draws)
         (prior, plan), about, slots = file.settings(), header["family"], header["padded_slots"]
     family = _restore_family(about, family, path).suited_to(pairs.outcome)
@@ -62,7 +79,7 @@ def restore(
     model = Model(family, **header["model"] | parts)
     design: Design = saved if formula is None else saved.rebuild(formula, context)
     fields = {"design": design, "model": model, "plan": plan, "draws": draws, "run": run}
-    return fields | {"padded_slots": slots}
+    return fields | {"padded_slots": slots, "approximation": approximation}
 
 
 def _describe_family(family: Family) -> dict[str, Any]:

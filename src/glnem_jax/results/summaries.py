@@ -4,11 +4,13 @@ import dataclasses
 import functools
 import re
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 from jax import Array
+from scipy.special import ndtri
 
 from glnem_jax.data import Network
 from glnem_jax.data.layout import SIDES, Layout
@@ -50,6 +52,17 @@ def summary(
         for name, values in convergence.identified(draws, terms).items()
     }
     return pd.DataFrame.from_dict(rows, "index", columns=[*ESTIMATES, "mcse", "ess", "rhat"])
+
+
+def approximate_summary(draws: Draws, terms: Sequence[str], level: float) -> pd.DataFrame:
+    found = convergence.identified(draws, terms)
+    del found["log_likelihood"]
+    rows = [estimates(values.ravel(), level) for values in found.values()]
+    table = pd.DataFrame(rows, list(found), ESTIMATES)
+    # The coefficients are normal, and their draws have exactly the right mean and spread.
+    mean, sd = table.to_numpy()[: len(terms), :2].T
+    table.iloc[: len(terms), 2:] = mean[:, None] + sd[:, None] * ndtri(tails(level))
+    return table
 
 
 def layer_draws(draws: Draws, layer: int) -> Draws:
@@ -100,10 +113,11 @@ def concentrations(draws: Draws, layout: Layout, level: float) -> pd.DataFrame:
     return pd.concat(tables, keys=SIDES, names=["side"]) if layout.two_sided else tables[0]
 
 
-def dimension_probabilities(draws: Draws) -> pd.DataFrame:
-    index = pd.RangeIndex(draws.parameters.eigenvalues.shape[-1] + 1, name="K")
+def dimension_probabilities(draws: Draws, slots: int | None = None) -> pd.DataFrame:
+    slots = draws.parameters.eigenvalues.shape[-1] if slots is None else slots
+    index = pd.RangeIndex(slots + 1, name="K")
     hits = np.equal.outer(index.to_numpy(), np.asarray(draws.dimension))
-    rows = [(hit.mean(), convergence.standard_error(hit)) for hit in hits]
+    rows = [(hit.mean(), convergence.standard_error(hit) if np.ptp(1 * hit) else 0.0) for hit in hits]
     return pd.DataFrame(rows, index, ["probability", "mcse"])
 
 
@@ -134,7 +148,7 @@ def node_effects(draws: Draws, labels: pd.Index, level: float) -> pd.DataFrame:
     effects = flatten(draws).node_effects
     if effects is None:
         raise ValueError("This model has no node effects. Fit it with node_effects=True.")
-    return pd.DataFrame([estimates(x, level) for x in np.asarray(effects).T], labels, ESTIMATES)
+    return pd.DataFrame(np.transpose(estimates(np.asarray(effects), level, 0)), labels, ESTIMATES)
 
 
 def latent_term(draws: Draws, network: Network) -> pd.DataFrame:
@@ -166,9 +180,11 @@ def _theta(key: Array, prior: SSIBP, dimension: Array) -> Array:
     return jax.vmap(prior.sample_given_dimension)(keys, dimension)[0]
 
 
-def estimates(values: np.ndarray, level: float) -> list[float]:
+def estimates(values: np.ndarray, level: float, axis: int | None = None) -> list[Any]:
     ends, values = tails(level), np.asarray(values, float)
     if not values.size:
         return [np.nan] * len(ESTIMATES)
-    spread = values.std(ddof=1) if values.size > 1 else np.nan
-    return [values.mean(), spread, *np.quantile(values, ends)]
+    mean = values.mean(axis)
+    if values.size == np.size(mean):  # One draw says nothing of the spread.
+        return [mean, *[np.nan * mean] * 3]
+    return [mean, values.std(axis, ddof=1), *np.quantile(values, ends, axis)]

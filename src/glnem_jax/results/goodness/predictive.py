@@ -2,6 +2,7 @@
 
 import dataclasses
 import html
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -10,9 +11,11 @@ import pandas as pd
 
 from glnem_jax.data import Pairs
 from glnem_jax.data.layout import SIDES
+from glnem_jax.data.sparse import LARGE
 from glnem_jax.model.families import Bernoulli, Family, Ordinal
 from glnem_jax.model.specification import check_count
 from glnem_jax.results.goodness.layered import GoodnessByLayer
+from glnem_jax.results.goodness.sampled import sampled_statistics
 from glnem_jax.results.goodness.statistics import (
     Measurer,
     Statistic,
@@ -40,6 +43,8 @@ class GoodnessOfFit:
         A pair is tied if its outcome is above this.
     sides
         With two sides, which of the degrees are senders' (0) and which receivers' (1).
+    is_sampled
+        Whether all this is of the ties of a random sample of nodes.
     """
 
     observed: pd.Series
@@ -48,6 +53,7 @@ class GoodnessOfFit:
     replicate_degrees: np.ndarray
     threshold: float
     sides: np.ndarray | None = None
+    is_sampled: bool = False
 
     @property
     def table(self) -> pd.DataFrame:
@@ -87,7 +93,8 @@ class GoodnessOfFit:
 
     def _caption(self) -> str:
         count = len(self.replicates)
-        return f"{count:,} replicate networks; a tie is an outcome above {self.threshold:g}"
+        sample = f", at {len(self.observed_degrees):,} random nodes" if self.is_sampled else ""
+        return f"{count:,} replicate networks{sample}; a tie is an outcome above {self.threshold:g}"
 
     def __repr__(self) -> str:
         return f"{self._caption()}\n{self.table.to_string(float_format='{:.4g}'.format)}"
@@ -117,6 +124,10 @@ def goodness_of_fit(
     Each layer or time is checked on its own. It also gets `lag_correlation`, with the observed
     outcomes of the time before, or `layer_correlation`, with the mean of the other layers'.
 
+    An edge list of over 1,500 nodes is checked on the ties of a random sample of its sources, unless
+    `statistics` are given. It gets `density`, the spread of those nodes' degrees, their mean
+    `clustering` (not if bipartite) and, if weighted, the `mean_tie`.
+
     Parameters
     ----------
     statistics
@@ -138,6 +149,11 @@ def goodness_of_fit(
             f"{{'largest': numpy.nanmax}}, not {statistics!r}."
         )
     check_count("draws", draws, 1)
+    if fit.design.edges is not None and math.prod(fit.design.edges.shape) > LARGE and not extra:
+        table, degrees = sampled_statistics(fit, draws, seed)
+        rest = table.iloc[1:].reset_index(drop=True).rename_axis("replicate")
+        return GoodnessOfFit(table.iloc[0], rest, degrees[0], degrees[1:], 0.0, is_sampled=True)
+    fit = fit.with_every_pair("A statistic of the whole matrix")
     pairs, layers = fit.design.pairs, fit.design.network.layout.layers
     threshold, between = tie_threshold(pairs.outcome), _between_layers(pairs)
     tallies = [

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from glnem_jax.data import Pairs
+from glnem_jax.data.sparse import LARGE, random_pairs
 from glnem_jax.inference.run import select
 from glnem_jax.model.specification import check_count
 from glnem_jax.results.criteria.pointwise import log_densities, observed_pairs
@@ -29,6 +30,8 @@ def residuals(fit: "Fit", *, seed: int = 0) -> pd.DataFrame:
     distributed as the true parameters are, whereas a posterior mean fits the data too closely
     and would make the residuals too small. Believe a pattern that several seeds show.
 
+    A large edge list gets residuals for a random sample of its pairs.
+
     Returns
     -------
     pandas.DataFrame
@@ -36,7 +39,9 @@ def residuals(fit: "Fit", *, seed: int = 0) -> pd.DataFrame:
         `quantile` and `residual`.
     """
     check_count("seed", seed, 0)
-    random, family, pairs = np.random.default_rng(seed), fit.model.family, observed_pairs(fit)
+    random, family = np.random.default_rng(seed), fit.model.family
+    is_sparse = fit.design.edges is not None
+    pairs = random_pairs(fit.design, LARGE, random) if is_sparse else observed_pairs(fit)
     draw = select(flatten(fit.draws), random.integers(fit.draws.log_likelihood.size, size=1))
     fitted = np.concatenate([chunk.mean()[0] for chunk in chunks(family, draw, pairs)])
 

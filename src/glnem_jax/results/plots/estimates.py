@@ -50,6 +50,7 @@ def dimension(fit: "Fit", ax: Axes | None) -> Axes:
     handles, labels = zip(*(entry[:2] for entry in entries if entry[2]), strict=True)
     ax.xaxis.set_major_locator(MaxNLocator(16, integer=True, min_n_ticks=1))
     title = "Latent dimension" if fit.model.selects_dimension else "Latent dimension (fixed)"
+    title += "" if fit.approximation is None else ", approximate"
     ax.set(title=title, xlabel="k", ylabel="posterior probability", yticks=np.linspace(0, 1, 6))
     ax.set(xlim=(-0.7, max(table.index[-1], 2) + 0.7), ylim=(-0.02, 1.04))
     legend_above(ax, handles, labels)

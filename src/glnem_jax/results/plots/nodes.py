@@ -64,6 +64,7 @@ class NodePlot:
         choose(side, ["both", *SIDES] if layout.two_sided else ["both"], "side")
         if color is not None:
             choose(color, list(table.columns), "node column")
+        level = None if fit.method == "map" else level
         self.ends = None if level is None else tails(level)
         wanted = np.arange(layout.n_roles)
         if side != "both" or paired:

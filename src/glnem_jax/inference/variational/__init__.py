@@ -1,0 +1,1 @@
+"""A normal approximation to the posterior, fitted by stochastic gradients."""

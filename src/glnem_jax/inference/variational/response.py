@@ -1,0 +1,104 @@
+"""The coefficients' covariance, by linear response.
+
+Independent factors would report a coefficient's uncertainty with every node held still, which is
+far too little for an intercept or a node term. Solving with the curvature of the whole posterior
+lets the nodes give way. It takes only products with that curvature, each one pass over the pairs.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.sparse.linalg import LinearOperator, cg
+
+from glnem_jax.inference.variational.bound import Factors
+from glnem_jax.model.posterior import Point, Posterior, Sums
+
+_TOLERANCE = 0.02
+_MOST_PRODUCTS = 100
+
+
+class Response(NamedTuple):
+    """The law of the coefficients followed by the family's parameters."""
+
+    root: np.ndarray
+    """Maps standard normals to their deviations."""
+    follow: np.ndarray
+    """(rank + 1, node, normal): how w, and last the node effects, move with those normals."""
+
+
+@jax.default_matmul_precision("highest")
+def multiply(direction: Array, factors: Factors, key: Array, posterior: Posterior) -> Array:
+    """Multiply by the Gauss-Newton curvature at one draw, which is never indefinite.
+
+    `direction` holds the coefficients, the family's parameters, w, and then the node effects.
+    """
+    structure, terms, size = posterior.structure, posterior.terms, posterior.family.size
+    key = jax.random.wrap_key_data(key, impl="threefry2x32")
+    point = factors.point(factors.perturbation(key, posterior), posterior)
+    coefficients, family, by_node = jnp.split(direction, [terms, terms + size])
+    by_node = by_node.reshape(-1, posterior.nodes)
+    centred = structure.centre(by_node)
+    tangent = jax.tree.map(jnp.zeros_like, point)._replace(
+        coefficients=coefficients,
+        family=family,
+        vectors=centred[:-1],
+        node_effects=centred[-1] if posterior.node_effects else None,
+    )
+
+    def of_part(part: Posterior, point: Point, own: Any) -> Sums:
+        eta, change = jax.jvp(part.predictor, (point,), (Point.from_sums((own, tangent)),))
+        scores = jax.jvp(part.scores, (eta, point.family), (change, family))[1]
+        return part.pull_back(point, *scores).sums()
+
+    def of_prior(point: Point) -> Point:
+        return jax.grad(lambda x: posterior.log_prior(x._replace(eigenvalues=jnp.zeros(0))))(point)
+
+    sums = posterior.at_turn(jnp.int32(1)).over_pairs(of_part, point, tangent.sums()[0])
+    total = jax.tree.map(jnp.add, Point.from_sums(sums), jax.jvp(of_prior, (point,), (tangent,))[1])
+    effects = jnp.zeros(posterior.nodes) if total.node_effects is None else total.node_effects
+    pulls = structure.centre(jnp.vstack([total.vectors, effects]))
+    pulls = pulls.at[:-1].add(-centred[:-1] * jnp.exp(-factors.mean.eigenvalues)[:, None])
+    return -jnp.concatenate([total.coefficients, total.family, pulls.ravel()])
+
+
+def respond(product: Callable[[np.ndarray], Any], shared: int, spreads: np.ndarray) -> Response:
+    """Solve for the `shared` parameters' columns of the covariance, by conjugate gradients.
+
+    `spreads` are the factors' (rank + 1, node) standard deviations, and 0 for what cannot move.
+    """
+    if not shared:
+        return Response(np.zeros((0, 0)), np.zeros((*spreads.shape, 0)))
+    size = shared + spreads.size
+
+    def unit(k: int) -> np.ndarray:
+        return np.eye(1, size, k)[0]
+
+    own = _root(np.array([np.asarray(product(unit(k)))[:shared] for k in range(shared)]), -0.5)
+
+    def colour(white: np.ndarray) -> np.ndarray:
+        return np.append(own @ white[:shared], spreads.ravel() * white[shared:])
+
+    def whitened_product(white: np.ndarray) -> np.ndarray:
+        result = np.asarray(product(colour(white)), float)
+        return np.append(own.T @ result[:shared], spreads.ravel() * result[shared:])
+
+    curvature = LinearOperator((size, size), whitened_product, dtype=float)
+    columns = np.array(
+        [cg(curvature, unit(k), rtol=_TOLERANCE, maxiter=_MOST_PRODUCTS)[0] for k in range(shared)]
+    )
+    covariance = columns[:, :shared]
+    follow = columns[:, shared:].T @ _root(covariance, -0.5)
+    return Response(
+        own @ _root(covariance, 0.5), spreads[..., None] * follow.reshape(*spreads.shape, shared)
+    )
+
+
+def _root(matrix: np.ndarray, power: float) -> np.ndarray:
+    """Return R such that R R' is the matrix (power 0.5) or its inverse (power -0.5)."""
+    scale = np.sqrt(np.abs(np.diag(matrix)))
+    values, vectors = np.linalg.eigh((matrix + matrix.T) / 2 / np.outer(scale, scale))
+    return scale[:, None] ** (2 * power) * vectors * (np.abs(values) + 1e-9) ** power
