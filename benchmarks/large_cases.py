@@ -77,7 +77,10 @@ def real(whole: gj.Network, seed: int = 0) -> Case:
     first, second = np.sort(random.integers(n, size=(2, is_held.sum())), 0)
     zeros = np.setdiff1d((first * n + second)[first != second], i.astype(np.int64) * n + j)
     ends = labels[np.append(i, zeros // n)], labels[np.append(j, zeros % n)]
-    y, is_held = np.repeat([1.0, 0.0], [len(i), len(zeros)]), np.pad(is_held, (0, len(zeros)), constant_values=True)
+    y, is_held = (
+        np.repeat([1.0, 0.0], [len(i), len(zeros)]),
+        np.pad(is_held, (0, len(zeros)), constant_values=True),
+    )
     table = pd.DataFrame({"source": ends[0], "target": ends[1], "y": y})
     seen = table.assign(y=np.where(is_held, np.nan, y))
     return Case("y ~ 1", gj.Network.from_edges(seen, nodes=whole.nodes), True, None, table[is_held])

@@ -221,7 +221,9 @@ def _add_sampling(group: Any) -> None:
         "max_iterations": "the most iterations a chain after warm-up",
     }.items():
         add(_flag(name), type=int, metavar="N", help=f"{meaning}; default {getattr(Plan, name)}")
-    add("--method", choices=METHODS, help="default mcmc; the others are approximate, and far faster")
+    add(
+        "--method", choices=METHODS, help="default mcmc; the others are approximate, and far faster"
+    )
     add("--max-hours", type=float, metavar="H", help="refuse a longer exact fit; default 6")
     add("--kernel", choices=("hmc", "nuts"), help="default hmc")
     add("--target-acceptance", type=float, metavar="P", help="raise it if the sampler diverges")

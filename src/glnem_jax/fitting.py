@@ -190,7 +190,9 @@ def _check_method(
     if method not in METHODS:
         raise ValueError(f"Unknown method {method!r}. The methods are: {', '.join(METHODS)}.")
     if devices is not None and not (
-        isinstance(devices, Sequence) and devices and all(isinstance(d, jax.Device) for d in devices)
+        isinstance(devices, Sequence)
+        and devices
+        and all(isinstance(d, jax.Device) for d in devices)
     ):
         raise TypeError(f"devices must be a list such as jax.devices(), not {devices!r}.")
     if method == "mcmc":

@@ -73,7 +73,9 @@ def pairs_at(design: Design, keys: np.ndarray) -> Pairs:
     assert edges is not None
     keys = keys[~np.isin(keys, listing.impossible)]
     cells = np.divmod(keys, edges.shape[1])
-    covariates = np.vstack([np.ones((design.has_intercept * 1, len(keys))), edges.covariates.at(*cells)])
+    covariates = np.vstack(
+        [np.ones((design.has_intercept * 1, len(keys))), edges.covariates.at(*cells)]
+    )
     outcome, offset = edges.outcome_at(*cells), edges.offsets.at(*cells).sum(0)
     return Pairs(*listing.layout.ends(keys), outcome, covariates.T, offset, layout=listing.layout)
 
@@ -100,7 +102,9 @@ def random_pairs(design: Design, count: int, random: np.random.Generator) -> Pai
     """Return the observed pairs in `count` random cells of a sparse design's grid."""
     layout = design.network.layout
     keys = np.sort(random.choice(cells := math.prod(layout.shape), min(count, cells), False))
-    pairs = pairs_at(design, keys[structure_of(layout).are_pairs(*np.divmod(keys, layout.shape[1]))])
+    pairs = pairs_at(
+        design, keys[structure_of(layout).are_pairs(*np.divmod(keys, layout.shape[1]))]
+    )
     return pairs.take(~np.isnan(pairs.outcome))
 
 
@@ -112,7 +116,9 @@ def pairs_of_some_nodes(design: Design) -> Pairs:
     source = np.repeat(np.sort(np.random.default_rng(0).choice(height, count, False)), width)
     target = np.tile(np.arange(width), count) + layout.first_column
     keys = layout.keys(source, target)
-    is_kept = ((source != target) | layout.self_pairs) & ~np.isin(keys, design.network._listing.impossible)
+    is_kept = ((source != target) | layout.self_pairs) & ~np.isin(
+        keys, design.network._listing.impossible
+    )
     pairs = pairs_at(design, keys[is_kept])
     pairs = dataclasses.replace(pairs, source=source[is_kept], target=target[is_kept])
     return pairs.take(~np.isnan(pairs.outcome))

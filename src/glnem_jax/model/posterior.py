@@ -168,8 +168,11 @@ class Posterior(eqx.Module):
         return self.observed(self.family.kernel(y, eta, self.family_values(free)))
 
     def row_likelihoods(self, point: Point) -> Array:
-        kernels = self.kernels(self.predictor(point), point.family)
-        return (jnp.ones(kernels.shape[-2]) @ kernels).ravel()
+        return self._line_sums(self.kernels(self.predictor(point), point.family)).ravel()
+
+    def _line_sums(self, grid: Array) -> Array:
+        """Sum each column; or with layers each row, as their columns would need transposing."""
+        return row_sums(grid) if self.layer_shape else jnp.ones(len(grid)) @ grid
 
     def likelihood(self, point: Point) -> Likelihood:
         """Return the exact log likelihood, less any normaliser that no parameter changes."""
@@ -204,7 +207,7 @@ class Posterior(eqx.Module):
         sums = covariates @ grid.ravel()
         if not self.intercept:
             return sums
-        return jnp.append(row_sums(jnp.ones(grid.shape[-2]) @ grid), sums)
+        return jnp.append(row_sums(self._line_sums(grid)), sums)
 
     def node_sums(self, grids: Array) -> Array:
         """Return the gradient of `sum(grid * eta)` in the node effects, for each grid."""

@@ -26,9 +26,10 @@ from glnem_jax.model.special import AnyArray
 from glnem_jax.model.specification import Data, Model
 from glnem_jax.model.structures import Bipartite, Matched, Structure
 
-_CPU_CELLS = 2**16  # A tile's grids then stay in a core's cache.
+_CPU_CELLS = 223**2  # A tile's grids then stay in a core's cache.
 _ACCELERATOR_CELLS = 2**22
 _RUN = 4096  # Listed pairs that are visited together.
+_LANES = 32
 _AXIS = "tiles"
 
 Cut = Callable[[Any], tuple[Array, Array, Array]]
@@ -206,11 +207,12 @@ def condition_edges(
     devices = () if sampled else tuple(jax.local_devices() if devices is None else devices)
     cells = math.prod(edges.shape)
     if sampled:  # About as much time then goes on the zeros as on the listed pairs.
-        groups = cells / (64 * max(edges.shape) + 8 * len(edges.row))
+        groups = cells / (96 * max(edges.shape) + 16 * len(edges.row))
     else:
         size = _CPU_CELLS if devices[0].platform == "cpu" else _ACCELERATOR_CELLS
         groups = math.sqrt(max(cells / size, 2 * len(devices)))
-    tiles, fullest = _deal(edges, min(math.ceil(groups), *edges.shape), model.structure.two_sided)
+    groups = math.ceil(edges.shape[1] / _whole_vectors(edges.shape[1] / groups))
+    tiles, fullest = _deal(edges, min(groups, *edges.shape), model.structure.two_sided)
     covariates, scales = standardise_edges(model, edges)
     outcomes = tabulate(edges.outcome) if model.family.normaliser_varies else None
     build = functools.partial(
@@ -225,20 +227,27 @@ def condition_edges(
     return assemble(build, model, Data(None), scales, outcomes)
 
 
+def _whole_vectors(length: float) -> int:
+    """Round a tile's side up, as a CPU takes the cells left over from its vectors one by one."""
+    return math.ceil(length) if length < 3 * _LANES else _LANES * math.ceil(length / _LANES)
+
+
 def _deal(edges: Edges, groups: int, two_sided: bool) -> tuple[Tiles, int]:
     """Deal the nodes at random, so that the tiles are equally full whatever the nodes' order."""
     random = np.random.default_rng(0)
     members, places = [], []
     for size in edges.shape[: 1 + two_sided]:
-        order = np.pad(random.permutation(size), (0, -size % groups), constant_values=-1)
+        spare = groups * _whole_vectors(size / groups) - size
+        order = np.pad(random.permutation(size), (0, spare), constant_values=-1)
         members.append(order.reshape(-1, groups).T.astype(np.int32))
         places.append(np.argsort(order)[-size:])
     row, column = edges.row, edges.column
     if not two_sided:
         is_below = places[0][row] % groups > places[0][column] % groups
         row, column = np.where(is_below, column, row), np.where(is_below, row, column)
-    (height, down), (width, across) = divmod(places[0][row], groups), divmod(
-        places[-1][column], groups
+    (height, down), (width, across) = (
+        divmod(places[0][row], groups),
+        divmod(places[-1][column], groups),
     )
     tile, cell = down * groups + across, height * members[-1].shape[1] + width
     # Rounded up, so that similar networks share a compiled program.

@@ -124,10 +124,15 @@ def _data_problems(design: Design) -> Iterator[str]:
 def _is_symmetric(pairs: Pairs, edges: Edges | None) -> bool:
     """Whether the pairs seen in both directions agree, and vary enough for that to be no chance."""
     row, column = pairs.cells
-    back = pairs.matrix(pairs.outcome)[column, row] if edges is None else edges.outcome_at(column, row)
+    back = (
+        pairs.matrix(pairs.outcome)[column, row] if edges is None else edges.outcome_at(column, row)
+    )
     both = ~np.isnan(pairs.outcome + back) & (row != column)
     forth, back, is_upper = pairs.outcome[both], back[both], (row < column)[both]
-    return np.array_equal(forth, back) and int(np.count_nonzero(np.diff(forth[is_upper]))) >= _LEAST_CHANGES
+    return (
+        np.array_equal(forth, back)
+        and int(np.count_nonzero(np.diff(forth[is_upper]))) >= _LEAST_CHANGES
+    )
 
 
 def sampling_problems(fit: "Fit", verdict: Verdict) -> Iterator[str]:

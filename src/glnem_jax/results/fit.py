@@ -22,7 +22,16 @@ from glnem_jax.inference.run import Run, name_leaves
 from glnem_jax.inference.settings import Plan
 from glnem_jax.inference.variational.driver import Approximation
 from glnem_jax.model.specification import Model, check_count
-from glnem_jax.results import checks, export, forecasting, prediction, ranking, report, saving, summaries
+from glnem_jax.results import (
+    checks,
+    export,
+    forecasting,
+    prediction,
+    ranking,
+    report,
+    saving,
+    summaries,
+)
 from glnem_jax.results.alignment import align
 from glnem_jax.results.monitor import complete
 

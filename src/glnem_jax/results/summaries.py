@@ -117,7 +117,9 @@ def dimension_probabilities(draws: Draws, slots: int | None = None) -> pd.DataFr
     slots = draws.parameters.eigenvalues.shape[-1] if slots is None else slots
     index = pd.RangeIndex(slots + 1, name="K")
     hits = np.equal.outer(index.to_numpy(), np.asarray(draws.dimension))
-    rows = [(hit.mean(), convergence.standard_error(hit) if np.ptp(1 * hit) else 0.0) for hit in hits]
+    rows = [
+        (hit.mean(), convergence.standard_error(hit) if np.ptp(1 * hit) else 0.0) for hit in hits
+    ]
     return pd.DataFrame(rows, index, ["probability", "mcse"])
 
 

@@ -1,9 +1,11 @@
-"""The evidence lower bound, and one stochastic step up it.
+"""The evidence lower bound, and stochastic steps up it.
 
 The latent term is written as the sum over dimensions of +-w w'. With many nodes, a uniform unit
 vector is close to independent normals, so each w_i has the prior N(0, v), where v is the size of
-the eigenvalue over n. Every w_i and node effect gets a normal factor of its own. Adam moves their
-means, while their precisions are set to the average curvature, which is where the bound peaks.
+the eigenvalue over n. Each node has one normal factor, for its w and its effect together. Adam
+moves the means, while the precisions are set to the average curvature, where the bound peaks.
+
+An array over those *coordinates* has a row for each dimension, and a last one for the effects.
 """
 
 import math
@@ -11,20 +13,25 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
 from glnem_jax.inference.start import start_point
 from glnem_jax.model import effects
 from glnem_jax.model.posterior import Point, Posterior, Sums
+from glnem_jax.model.special import AnyArray
 
-ROUND = 20
+BURST = 5
+"""Steps between measurements of the curvature."""
+ROUND = 4 * BURST
 """Steps between looks at the progress."""
 _START_STEPS = 100
 _LOCAL_RATE = 0.35  # In posterior standard deviations.
 _GLOBAL_RATE = 0.04
-_RENEWAL = 0.2
-_ADAM = optax.scale_by_adam(b1=0.8, b2=0.95, eps=1e-20)
+_RENEWAL = 0.4
+# A short memory would discount the rare, large gradients of sampled zeros, and so bias the fit.
+_ADAM = optax.scale_by_adam(b1=0.8, b2=0.999, eps=1e-20)
 
 
 class Factors(NamedTuple):
@@ -34,36 +41,46 @@ class Factors(NamedTuple):
     """Its `vectors` are w, and its `eigenvalues` are log v."""
     signs: Array
     """Plus or minus the unit of eta, or 0 for a dimension that has been dropped."""
-    curvature: tuple[Array, Any]
-    """The likelihood's, in each w_i and each node effect."""
+    root: Array
+    """(coordinate, normal, node): a triangular root of each node's covariance."""
 
-    def spreads(self, posterior: Posterior) -> tuple[Array, Any]:
-        """Return the standard deviations of w and of the node effects."""
-        of_vectors, of_effects = self.curvature
-        vectors = jax.lax.rsqrt(of_vectors + jnp.exp(-self.mean.eigenvalues)[:, None])
-        if of_effects is None:
-            return vectors, None
-        covariance = posterior.effect_covariance(self.mean)
-        scale = effects.by_node(posterior.structure, covariance.scale.reshape(-1), of_effects)
-        if covariance.correlation is not None:
-            scale *= covariance.residual
-        return vectors, jax.lax.rsqrt(of_effects + scale**-2)
-
-    def perturbation(self, key: Array, posterior: Posterior) -> tuple[Array, Any]:
-        """Draw how far w and the node effects are from their means."""
-        vectors, node_effects = self.spreads(posterior)
-        noise = jax.random.normal(key, (posterior.slots + 1, posterior.nodes))
-        return vectors * noise[1:], None if node_effects is None else node_effects * noise[0]
-
-    def point(self, offsets: tuple[Array, Any], posterior: Posterior) -> Point:
+    def point(self, offsets: Array, posterior: Posterior) -> Point:
         """Return the point, as the likelihood takes it, at these offsets from the mean."""
-        by_node, rest = self.mean.sums()
-        by_node = jax.tree.map(lambda x, d: posterior.structure.centre(x + d), by_node, offsets)
-        return Point.from_sums((by_node, rest._replace(eigenvalues=self.signs)))
+        moved = posterior.structure.centre(coordinates(self.mean) + offsets)
+        return with_coordinates(self.mean, moved)._replace(eigenvalues=self.signs)
+
+    def colour(self, white: AnyArray) -> AnyArray:
+        return (self.root * white).sum(1)
+
+    def whiten(self, gradient: AnyArray) -> AnyArray:
+        return (self.root * gradient[:, None]).sum(0)
+
+    def offsets(self, key: Array) -> Array:
+        return self.colour(jax.random.normal(key, self.root.shape[1:]))
+
+    @property
+    def variances(self) -> AnyArray:
+        return (self.root * self.root).sum(1)
+
+    @property
+    def is_used(self) -> Array:
+        return jnp.append(self.signs != 0, self.mean.node_effects is not None)
+
+
+def coordinates(point: Point) -> Array:
+    own = point.node_effects
+    return jnp.vstack([point.vectors, jnp.zeros(point.vectors.shape[1]) if own is None else own])
+
+
+def with_coordinates(point: Point, values: Array) -> Point:
+    own = None if point.node_effects is None else values[-1]
+    return point._replace(vectors=values[:-1], node_effects=own)
 
 
 class State(NamedTuple):
     factors: Factors
+    curvature: Array
+    """The likelihood's at each node, as the upper triangle over its coordinates."""
     moments: optax.OptState
     steps: Array
 
@@ -71,7 +88,7 @@ class State(NamedTuple):
 class Summary(NamedTuple):
     """Averages over one round."""
 
-    factors: Factors
+    mean: Point
     bound: Array
     worth: Array
     """What each dimension adds to the bound, if the log likelihood is quadratic in it."""
@@ -81,92 +98,123 @@ class Summary(NamedTuple):
 def begin(noise: Array, posterior: Posterior) -> State:
     """Start where the sampler would, with every dimension on."""
     point, unit = start_point(noise, posterior, _START_STEPS), posterior.scales.eta_unit
-    sizes = jnp.abs(point.eigenvalues) / unit
+    sizes, size = jnp.abs(point.eigenvalues) / unit, posterior.slots + 1
     mean = point._replace(
         eigenvalues=jnp.log(sizes / _nodes(posterior) + 1e-3),
         vectors=point.vectors * jnp.sqrt(sizes)[:, None],
     )
-    # So high that the first step, which replaces it, is taken at the mean.
-    curvature = jax.tree.map(lambda x: jnp.full_like(x, 1e12), mean.sums()[0])
-    factors = Factors(mean, jnp.where(point.eigenvalues < 0, -unit, unit), curvature)
-    return State(factors, _ADAM.init(mean), jnp.zeros((), jnp.int32))
+    signs = jnp.where(point.eigenvalues < 0, -unit, unit)
+    factors = Factors(mean, signs, jnp.zeros((size, size, posterior.nodes)))
+    curvature = jnp.zeros((size * (size + 1) // 2, posterior.nodes))
+    return State(factors, curvature, _ADAM.init(mean), jnp.zeros((), jnp.int32))
 
 
 @jax.default_matmul_precision("highest")
 def advance(state: State, key: Array, rate: Array, posterior: Posterior) -> tuple[State, Summary]:
     """Take a round of steps, at `rate` times the first step size."""
 
-    def step(_: Array, carry: tuple[State, Any]) -> tuple[State, Any]:
+    def step(index: Array, carry: tuple[State, Any]) -> tuple[State, Any]:
         state, total = carry
-        state, bound = _step(state, jax.random.fold_in(key, state.steps), rate, posterior)
-        return state, jax.tree.map(lambda sum, x: sum + x / ROUND, total, (state.factors, bound))
+        sampled = posterior.at_turn(state.steps)
+        offsets = state.factors.offsets(jax.random.fold_in(key, state.steps))
+        moved, bound = _step(state, offsets, rate, sampled)
+        moved = jax.lax.cond(
+            index % BURST == 0, lambda: _measure(moved, offsets, rate, sampled), lambda: moved
+        )
+        return moved, optax.tree.add_scale(total, 1 / ROUND, (moved.factors.mean, bound))
 
     key = jax.random.wrap_key_data(key, impl="threefry2x32")
-    zero = jax.tree.map(jnp.zeros_like, (state.factors, jnp.zeros(())))
-    state, (factors, bound) = jax.lax.fori_loop(0, ROUND, step, (state, zero))
+    zero = optax.tree.zeros_like((state.factors.mean, jnp.zeros(())))
+    state, (mean, bound) = jax.lax.fori_loop(0, ROUND, step, (state, zero))
 
-    means, variances = jnp.square(factors.mean.vectors), jnp.square(factors.spreads(posterior)[0])
-    pull = means * jnp.exp(-factors.mean.eigenvalues)[:, None]
-    fit = (pull + factors.curvature[0] * (means - variances) / 2).sum(1) / 2
-    worth = fit + _latent_prior(factors.mean, variances, posterior)
-    return state, Summary(factors._replace(signs=state.factors.signs), bound, worth)
+    factors, precision = state.factors, jnp.exp(-mean.eigenvalues)[:, None]
+    squares, variances = jnp.square(mean.vectors), factors.variances[:-1]
+    curvature = jnp.maximum(1 / variances - precision, 0)  # Once the other coordinates give way.
+    fit = (squares * precision + curvature * (squares - variances) / 2).sum(1) / 2
+    worth = fit + _latent_prior(mean, variances, posterior) + jnp.log(variances).sum(1) / 2
+    entropy = jnp.log(jnp.diagonal(factors.root)).sum(where=factors.is_used)
+    return state, Summary(mean, bound + entropy, worth)
 
 
-def _step(state: State, key: Array, rate: Array, posterior: Posterior) -> tuple[State, Array]:
-    factors, is_active = state.factors, state.factors.signs != 0
-    offsets, spreads = factors.perturbation(key, posterior), factors.spreads(posterior)
-    sampled = posterior.at_turn(state.steps)
-    (gradient, fresh), (totals, likelihood) = sampled.over_pairs(
-        _derivatives, factors.point(offsets, posterior)
-    )
-    gradient = Point.from_sums((gradient, totals))
+def _step(state: State, offsets: Array, rate: Array, posterior: Posterior) -> tuple[State, Array]:
+    """Move the means. Also return an estimate of the bound, without the factors' entropy."""
+    factors = state.factors
+    by_node, (totals, likelihood) = posterior.over_pairs(_slopes, factors.point(offsets, posterior))
 
     def surrogate(mean: Point) -> tuple[Array, Array]:
-        """Return a function with the bound's gradient, and the bound less the likelihood."""
         point = factors._replace(mean=mean).point(offsets, posterior)
-        rest = posterior.log_prior(point._replace(eigenvalues=jnp.zeros(0)))
-        rest += _latent_prior(mean, jnp.square(spreads[0]), posterior).sum(where=is_active)
-        return optax.tree.vdot(gradient, point) + rest, rest
+        latent = _latent_prior(mean, factors.variances[:-1], posterior)
+        prior = posterior.log_prior(point._replace(eigenvalues=jnp.zeros(0)))
+        prior += latent.sum(where=factors.signs != 0)
+        return optax.tree.vdot(Point.from_sums((by_node, totals)), point) + prior, prior
 
-    slope, rest = jax.grad(surrogate, has_aux=True)(factors.mean)
+    slope, prior = jax.grad(surrogate, has_aux=True)(factors.mean)
+    slope = with_coordinates(slope, factors.whiten(coordinates(slope)))
     slope = jax.tree.map(lambda x: jnp.clip(jnp.nan_to_num(x), -1e18, 1e18), slope)
     direction, moments = _ADAM.update(slope, state.moments)
-    renewal = jnp.maximum(rate * _RENEWAL, 1 / (state.steps + 1))
-    curvature = jax.tree.map(
-        lambda old, new: (1 - renewal) * old + renewal * new, factors.curvature, fresh
+    move = optax.tree.scale(_GLOBAL_RATE, direction)
+    move = with_coordinates(
+        move._replace(coefficients=posterior.scales.eta_unit * move.coefficients),
+        _LOCAL_RATE * factors.colour(coordinates(direction)),
     )
-    by_node, shared = direction.sums()
-    by_node = jax.tree.map(lambda x, spread: _LOCAL_RATE * spread * x, by_node, spreads)
-    shared = jax.tree.map(lambda x: _GLOBAL_RATE * x, shared)
-    shared = shared._replace(coefficients=posterior.scales.eta_unit * shared.coefficients)
     # Adam's first steps are full-sized however small the gradient is, so they are eased in.
-    rate *= jnp.minimum((state.steps + 1) / ROUND, 1)
-    mean = optax.tree.add_scale(factors.mean, rate, Point.from_sums((by_node, shared)))
-    entropy = 0 if spreads[1] is None else jnp.log(spreads[1]).sum()
-    moved = State(Factors(mean, factors.signs, curvature), moments, state.steps + 1)
-    return moved, likelihood + rest + entropy
+    mean = optax.tree.add_scale(factors.mean, rate * jnp.minimum(state.steps / BURST, 1), move)
+    moved = State(factors._replace(mean=mean), state.curvature, moments, state.steps + 1)
+    return moved, likelihood + prior
 
 
-def _derivatives(part: Posterior, point: Point, _: None) -> Sums:
-    eta = part.predictor(point)
-    by_node, totals = part.pull_back(point, *part.scores(eta, point.family)).sums()
-    weights = part.weights(eta, point.family)
-    squares = jnp.square(point.vectors * point.eigenvalues[:, None])
-    of_effects = part.node_sums(weights) if part.node_effects else None
-    curvature = part.structure.multiply(squares, weights), of_effects
-    likelihood = part.kernels(eta, point.family).sum()
+def _slopes(part: Posterior, point: Point, _: None) -> Sums:
+    by_node, totals = part.gradient(point).sums()
+    likelihood = part.row_likelihoods(point).sum()
     if part.outcomes is not None:
         likelihood += part.outcomes.approximate(part.family, part.family_values(point.family))
-    return (by_node, curvature), (totals, likelihood)
+    return by_node, (totals, likelihood)
+
+
+def _measure(state: State, offsets: Array, rate: Array, posterior: Posterior) -> State:
+    """Add one draw's curvature to the average, and set the factors' covariances by it."""
+    factors, size = state.factors, posterior.slots + 1
+    first, second = np.triu_indices(size)
+
+    def of_part(part: Posterior, point: Point, _: None) -> Sums:
+        slopes = jnp.pad(
+            point.vectors * point.eigenvalues[:, None], ((0, 1), (0, 0)), constant_values=1
+        )
+        weights = part.weights(part.predictor(point), point.family)
+        return part.structure.multiply(slopes[first] * slopes[second], weights), ()
+
+    fresh = posterior.over_pairs(of_part, factors.point(offsets, posterior))[0]
+    renewal = jnp.maximum(_RENEWAL * jnp.sqrt(rate), 1 / (state.steps // BURST + 1))
+    curvature = (1 - renewal) * state.curvature + renewal * fresh
+
+    of_effects = jnp.ones(posterior.nodes)
+    if posterior.node_effects:
+        covariance = posterior.effect_covariance(factors.mean)
+        scale = effects.by_node(posterior.structure, covariance.scale.reshape(-1), of_effects)
+        of_effects /= jnp.square(
+            scale * (1 if covariance.correlation is None else covariance.residual)
+        )
+    prior = jnp.vstack([jnp.exp(-factors.mean.eigenvalues)[:, None] + 0 * of_effects, of_effects])
+    place = np.zeros((size, size), int)
+    place[first, second] = place[second, first] = np.arange(len(first))
+    # The diagonal is raised a little, so that rounding leaves a hub's matrix positive definite.
+    weight = jnp.outer(factors.is_used, factors.is_used) * (1 + 1e-4 * jnp.eye(size))
+    lower = jnp.linalg.cholesky(curvature.T[:, place] * weight + prior.T[:, None] * jnp.eye(size))
+    inverse = jax.lax.linalg.triangular_solve(
+        lower, jnp.broadcast_to(jnp.eye(size), lower.shape), left_side=True, lower=True
+    )
+    return state._replace(factors=factors._replace(root=inverse.T), curvature=curvature)
 
 
 def _latent_prior(mean: Point, variances: Array, posterior: Posterior) -> Array:
-    """Return each dimension's slab, relative to its height at 0, less its factors' divergence."""
-    precision = jnp.exp(-mean.eigenvalues)[:, None]
-    ratio = variances * precision
-    divergence = (jnp.square(mean.vectors) * precision + ratio - 1 - jnp.log(ratio)).sum(1) / 2
+    """Return each dimension's part of the bound, but for its likelihood and its factors' widths.
+
+    The slab is relative to its height at 0.
+    """
+    squares = (jnp.square(mean.vectors) + variances).sum(1) * jnp.exp(-mean.eigenvalues)
     sizes = posterior.scales.eta_unit * _nodes(posterior) * jnp.exp(mean.eigenvalues)
-    return posterior.log_slab(sizes) - posterior.log_slab(0 * sizes) - divergence
+    slab = posterior.log_slab(sizes) - posterior.log_slab(0 * sizes)
+    return slab + (posterior.nodes * (1 - mean.eigenvalues) - squares) / 2
 
 
 def _nodes(posterior: Posterior) -> float:

@@ -16,7 +16,6 @@ from glnem_jax.model.specification import Parameters
 def draw(
     random: np.random.Generator,
     factors: Factors,
-    spreads: np.ndarray,
     law: Response | None,
     posterior: Posterior,
     count: int | None,
@@ -27,19 +26,21 @@ def draw(
     shared = np.append(mean.coefficients, mean.family)
     if law is None:
         count, width = 1, 0
-        law = Response(np.zeros((len(shared),) * 2), np.zeros((*spreads.shape, len(shared))))
+        law = Response(
+            np.zeros((len(shared),) * 2), np.zeros((*factors.root.shape[1:], len(shared)))
+        )
     else:
         count, width = count or affordable_draws(2 * rows.sum() * posterior.nodes), 1
     normals = width * _matched_normals(random, count, len(shared) + 3)
     shared = shared + normals[:, 3:] @ law.root.T
 
     effects = np.zeros(posterior.nodes) if mean.node_effects is None else mean.node_effects
-    centre, spread = np.vstack([mean.vectors, effects])[rows], width * spreads[rows]
-    follow = law.follow[rows]
+    centre, follow = np.vstack([mean.vectors, effects])[rows], law.follow[rows]
+    kept = factors._replace(root=width * factors.root[np.ix_(rows, rows)])
     by_node = np.empty((count, *centre.shape), dtype)
     eigenvalues = np.empty((count, len(signs)), dtype)
     for k in range(count):
-        offset = follow @ normals[k, 3:] + spread * random.standard_normal(centre.shape, "f")
+        offset = follow @ normals[k, 3:] + kept.colour(random.standard_normal(centre.shape, "f"))
         by_node[k] = drawn = structure.centre(centre + offset)
         if len(signs):
             by_node[k, :-1], eigenvalues[k] = structure.decompose(drawn[:-1], signs)
@@ -51,7 +52,11 @@ def draw(
         eigenvalues,
         by_node[:, :-1],
         family,
-        *((by_node[:, -1], *_effect_law(normals, factors, posterior)) if spreads[-1].any() else ()),
+        *(
+            (by_node[:, -1], *_effect_law(normals, factors, posterior))
+            if posterior.node_effects
+            else ()
+        ),
     )
     one_chain = jax.tree.map(lambda leaf: np.asarray(leaf, dtype)[None], parameters)
     not_computed: Any = np.full((1, count), np.nan)
@@ -75,8 +80,8 @@ def _matched_normals(random: np.random.Generator, count: int, size: int) -> np.n
 def _effect_law(normals: np.ndarray, factors: Factors, posterior: Posterior) -> tuple[Any, Any]:
     """Draw the node effects' scales and correlation, with the errors of variance components."""
     log_scale: Any = factors.mean.log_node_scale
-    sides = zip(posterior.structure.split(factors.curvature[1]), np.ravel(log_scale), strict=True)
-    reliability = [1 - 1 / (1 + information * np.exp(2 * log)) for information, log in sides]
+    sides = zip(posterior.structure.split(factors.variances[-1]), np.ravel(log_scale), strict=True)
+    reliability = [np.maximum(1 - variances * np.exp(-2 * log), 0) for variances, log in sides]
     errors = [(2 * share @ share + 1) ** -0.5 for share in reliability]
     shifts = (normals[:, : len(errors)] * errors).reshape(-1, *np.shape(log_scale))
     if (angle := factors.mean.node_correlation) is None:

@@ -3,6 +3,7 @@
 import dataclasses
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
 import jax
@@ -17,7 +18,9 @@ from glnem_jax.inference.variational.drawing import draw
 from glnem_jax.model.posterior import Posterior
 
 HALVINGS = 3
-_TOLERANCE = 0.002  # A round's gain in the bound, for each normal factor.
+_TOLERANCE = 0.002  # A round's gain in the bound, for each coordinate of each node.
+_DRIFT = 0.03  # In a round, of a standardised coefficient.
+_FADING = 0.1  # In a round, of the logarithm of an eigenvalue.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,12 +54,15 @@ def approximate(
     """
     random, marks = np.random.default_rng(plan.seed), [time.perf_counter()]
     key = random.integers(2**32, size=2, dtype=np.uint32)
-    with jax.enable_x64(needs_double(posterior, plan)):
+    with jax.enable_x64(needs_double(posterior, plan)), ThreadPoolExecutor(3) as pool:
         placed = jax.device_put(cast(posterior))
         noise = cast(random.normal(size=(2 * posterior.slots, posterior.nodes)))
         watch("starting", 0, 1)
-        state = _begin(noise, placed)
-        factors, steps, converged = _climb(state, key, placed, plan, watch)
+        begin, advance, multiply = _compile(noise, key, placed, method, pool)
+        found, steps, converged = _climb(
+            begin()(noise, placed), advance(), key, placed, plan, watch
+        )
+        factors = jax.device_get(found)
         marks.append(time.perf_counter())
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(factors)):
             raise FloatingPointError(
@@ -64,51 +70,87 @@ def approximate(
                 "extreme outcomes or offsets, and try precision='double' or another family."
             )
         watch("drawing", 0, 1)
-        vectors, effects = jax.device_get(_spreads(factors, placed))
-        spreads = np.vstack([vectors * (factors.signs != 0)[:, None], np.zeros(posterior.nodes)])
-        spreads[-1] = 0 if effects is None else effects
-        law = None
+        is_used = np.append(factors.signs != 0, posterior.node_effects)
+        factors, law = factors._replace(root=factors.root * is_used[:, None, None]), None
         if method == "variational":
+            there = jax.device_put(factors)
             law = response.respond(
-                lambda direction: _multiply(cast(direction), factors, key, placed),
+                lambda direction: multiply()(cast(direction), there, key, placed),
                 posterior.terms + posterior.family.size,
-                spreads,
+                factors,
             )
-        result = draw(random, factors, spreads, law, posterior, draws)
+        result = draw(random, factors, law, posterior, draws)
     watch("drawing", 1, 1)
     seconds = np.diff([*marks, time.perf_counter()]).tolist()
     timings = dict(zip(("optimise", "draws"), seconds, strict=True))
     return result, Approximation(method, converged, steps, timings)
 
 
-_begin = jax.jit(bound.begin)
-_advance = jax.jit(bound.advance)
-_multiply = jax.jit(response.multiply)
-_spreads = jax.jit(bound.Factors.spreads)
+def _compile(
+    noise: Any, key: Any, posterior: Posterior, method: str, pool: ThreadPoolExecutor
+) -> list[Callable[[], Any]]:
+    """Return ways to wait for the three programs, which compile while the earlier ones run."""
+
+    def start(traced: Any) -> Callable[[], Any]:
+        def finish(lowered: Any) -> Any:
+            with jax.enable_x64(noise.dtype == np.float64):  # It is local to each thread.
+                return lowered.compile()
+
+        return pool.submit(finish, traced.lower()).result
+
+    traced = _begin.trace(noise, posterior)
+    state = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), traced.out_info)
+    programs = [start(traced), start(_advance.trace(state, key, cast(1.0), posterior))]
+    size = (
+        posterior.terms + posterior.family.size + state.factors.root.size // (posterior.slots + 1)
+    )
+    if method == "map":
+        return [*programs, lambda: None]
+    return [*programs, start(_multiply.trace(cast(np.zeros(size)), state.factors, key, posterior))]
+
+
+_begin, _advance, _multiply = map(jax.jit, (bound.begin, bound.advance, response.multiply))
 
 
 def _climb(
-    state: bound.State, key: Any, posterior: Posterior, plan: Plan, watch: Callable[..., None]
+    state: bound.State,
+    advance: Callable[..., tuple[bound.State, bound.Summary]],
+    key: Any,
+    posterior: Posterior,
+    plan: Plan,
+    watch: Callable[..., None],
 ) -> tuple[bound.Factors, int, bool]:
-    """Halve the step size whenever a round gains little, and stop once that has happened enough."""
-    halvings, best = 0, -np.inf
-    for steps in range(bound.ROUND, plan.max_iterations + bound.ROUND, bound.ROUND):
-        state, summary = _advance(state, key, cast(0.5**halvings), posterior)
-        factors, value, worth = jax.device_get(summary)
-        is_active = factors.signs != 0
+    """Halve the step size whenever a round changes little, and stop after `HALVINGS` of that."""
+    law, unit = jax.device_get((posterior.log_indicator_prior, posterior.scales.eta_unit))
+    halvings, last, bounds = 0, None, []
+    while halvings <= HALVINGS and int(state.steps) < plan.max_iterations:
+        state, summary = advance(state, key, cast(0.5**halvings), posterior)
+        before, (last, signs) = last, jax.device_get((summary, state.factors.signs))
+        bounds.append(last.bound)
+        if before is None:
+            continue
+        is_active, growth = signs != 0, last.mean.eigenvalues - before.mean.eigenvalues
         count = posterior.nodes * (is_active.sum() + posterior.node_effects)
-        is_level, best = not value > best + _TOLERANCE * count + 0.5, value
-        if is_level and posterior.log_indicator_prior is not None:
-            is_kept = _worth_keeping(worth, is_active, np.asarray(posterior.log_indicator_prior))
-            if (is_kept != is_active).any():
-                signs = np.where(is_kept, factors.signs, 0)
-                state = state._replace(factors=state.factors._replace(signs=signs))
-                is_level = False
-        halvings += is_level
+        drift = np.abs(last.mean.coefficients - before.mean.coefficients).max(initial=0) / unit
+        # While the coefficients drift, any gain counts. A loss means that the steps are too large.
+        needed = (drift < _DRIFT) * (_TOLERANCE * count + 0.5)
+        lag = 2 if halvings else 1  # Later gains are small beside the bound's noise.
+        is_level = len(bounds) > lag and not bounds[-1] > bounds[-1 - lag] + lag * needed
+        if law is not None:
+            # Large steps make a dimension look worse than it is, so it must also be fading.
+            is_judged = (growth < -_FADING) | (is_level and halvings >= HALVINGS - 1)
+            is_dropped = is_active & is_judged & ~_worth_keeping(last.worth, is_active, law)
+            state = state._replace(factors=state.factors._replace(signs=signs * ~is_dropped))
+            is_level &= not is_dropped.any()
+        if is_level:
+            halvings, bounds = halvings + 1, []
         watch("fitting", halvings, HALVINGS + 1)
-        if halvings > HALVINGS:
-            return factors, steps, True
-    return factors, steps, False
+        if DEBUG:
+            DEBUG(state, summary, halvings)
+    return state.factors._replace(mean=summary.mean), int(state.steps), halvings > HALVINGS
+
+
+DEBUG = None
 
 
 def _worth_keeping(worth: np.ndarray, is_active: np.ndarray, law: np.ndarray) -> np.ndarray:

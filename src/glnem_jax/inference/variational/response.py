@@ -5,6 +5,7 @@ far too little for an intercept or a node term. Solving with the curvature of th
 lets the nodes give way. It takes only products with that curvature, each one pass over the pairs.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ import numpy as np
 from jax import Array
 from scipy.sparse.linalg import LinearOperator, cg
 
-from glnem_jax.inference.variational.bound import Factors
+from glnem_jax.inference.variational.bound import Factors, coordinates, with_coordinates
 from glnem_jax.model.posterior import Point, Posterior, Sums
 
 _TOLERANCE = 0.02
@@ -27,27 +28,22 @@ class Response(NamedTuple):
     root: np.ndarray
     """Maps standard normals to their deviations."""
     follow: np.ndarray
-    """(rank + 1, node, normal): how w, and last the node effects, move with those normals."""
+    """(coordinate, node, normal): how the nodes move with those normals."""
 
 
 @jax.default_matmul_precision("highest")
 def multiply(direction: Array, factors: Factors, key: Array, posterior: Posterior) -> Array:
     """Multiply by the Gauss-Newton curvature at one draw, which is never indefinite.
 
-    `direction` holds the coefficients, the family's parameters, w, and then the node effects.
+    `direction` holds the coefficients, the family's parameters, and the nodes' coordinates.
     """
     structure, terms, size = posterior.structure, posterior.terms, posterior.family.size
     key = jax.random.wrap_key_data(key, impl="threefry2x32")
-    point = factors.point(factors.perturbation(key, posterior), posterior)
+    point = factors.point(factors.offsets(key), posterior)
     coefficients, family, by_node = jnp.split(direction, [terms, terms + size])
-    by_node = by_node.reshape(-1, posterior.nodes)
-    centred = structure.centre(by_node)
-    tangent = jax.tree.map(jnp.zeros_like, point)._replace(
-        coefficients=coefficients,
-        family=family,
-        vectors=centred[:-1],
-        node_effects=centred[-1] if posterior.node_effects else None,
-    )
+    centred = structure.centre(by_node.reshape(-1, posterior.nodes))
+    tangent = with_coordinates(jax.tree.map(jnp.zeros_like, point), centred)
+    tangent = tangent._replace(coefficients=coefficients, family=family)
 
     def of_part(part: Posterior, point: Point, own: Any) -> Sums:
         eta, change = jax.jvp(part.predictor, (point,), (Point.from_sums((own, tangent)),))
@@ -59,20 +55,17 @@ def multiply(direction: Array, factors: Factors, key: Array, posterior: Posterio
 
     sums = posterior.at_turn(jnp.int32(1)).over_pairs(of_part, point, tangent.sums()[0])
     total = jax.tree.map(jnp.add, Point.from_sums(sums), jax.jvp(of_prior, (point,), (tangent,))[1])
-    effects = jnp.zeros(posterior.nodes) if total.node_effects is None else total.node_effects
-    pulls = structure.centre(jnp.vstack([total.vectors, effects]))
+    pulls = structure.centre(coordinates(total))
     pulls = pulls.at[:-1].add(-centred[:-1] * jnp.exp(-factors.mean.eigenvalues)[:, None])
     return -jnp.concatenate([total.coefficients, total.family, pulls.ravel()])
 
 
-def respond(product: Callable[[np.ndarray], Any], shared: int, spreads: np.ndarray) -> Response:
-    """Solve for the `shared` parameters' columns of the covariance, by conjugate gradients.
-
-    `spreads` are the factors' (rank + 1, node) standard deviations, and 0 for what cannot move.
-    """
+def respond(product: Callable[[np.ndarray], Any], shared: int, factors: Factors) -> Response:
+    """Solve for the `shared` parameters' columns of the covariance, by conjugate gradients."""
+    shape = factors.root.shape[1:]
     if not shared:
-        return Response(np.zeros((0, 0)), np.zeros((*spreads.shape, 0)))
-    size = shared + spreads.size
+        return Response(np.zeros((0, 0)), np.zeros((*shape, 0)))
+    size = shared + math.prod(shape)
 
     def unit(k: int) -> np.ndarray:
         return np.eye(1, size, k)[0]
@@ -80,21 +73,19 @@ def respond(product: Callable[[np.ndarray], Any], shared: int, spreads: np.ndarr
     own = _root(np.array([np.asarray(product(unit(k)))[:shared] for k in range(shared)]), -0.5)
 
     def colour(white: np.ndarray) -> np.ndarray:
-        return np.append(own @ white[:shared], spreads.ravel() * white[shared:])
+        return np.append(own @ white[:shared], factors.colour(white[shared:].reshape(shape)))
 
     def whitened_product(white: np.ndarray) -> np.ndarray:
-        result = np.asarray(product(colour(white)), float)
-        return np.append(own.T @ result[:shared], spreads.ravel() * result[shared:])
+        result = np.asarray(product(colour(white.astype(factors.root.dtype))))
+        return np.append(own.T @ result[:shared], factors.whiten(result[shared:].reshape(shape)))
 
     curvature = LinearOperator((size, size), whitened_product, dtype=float)
     columns = np.array(
         [cg(curvature, unit(k), rtol=_TOLERANCE, maxiter=_MOST_PRODUCTS)[0] for k in range(shared)]
     )
     covariance = columns[:, :shared]
-    follow = columns[:, shared:].T @ _root(covariance, -0.5)
-    return Response(
-        own @ _root(covariance, 0.5), spreads[..., None] * follow.reshape(*spreads.shape, shared)
-    )
+    follow = (_root(covariance, -0.5).T @ columns[:, shared:]).reshape(shared, *shape)
+    return Response(own @ _root(covariance, 0.5), np.stack([*map(factors.colour, follow)], -1))
 
 
 def _root(matrix: np.ndarray, power: float) -> np.ndarray:
