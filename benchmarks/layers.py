@@ -2,7 +2,7 @@
 
     taskset -c 0 python benchmarks/layers.py [CASE ...]
 
-The first case also runs under NumPyro's NUTS.
+The multilayer cases also run under NumPyro's NUTS.
 """
 
 import argparse
@@ -26,6 +26,7 @@ NODES, RANK = 60, 2
 SIZES = (15, 20, 30, 45, NODES)
 CASES = {
     "multilayer": core.Multilayer(),
+    "multilayer-150": core.Multilayer(),
     "longitudinal": core.Longitudinal(),
     "feedback": core.Longitudinal(feedback=True, persistence=True),
     "groups": core.Groups(SIZES),
@@ -33,24 +34,24 @@ CASES = {
 }
 
 
-def simulated(hierarchy) -> tuple[core.Model, core.Data]:
+def simulated(hierarchy, nodes: int) -> tuple[core.Model, core.Data]:
     """Return five layers (or one matrix) with concentrations of 5 n and eigenvalues near n."""
     prior, random = gj.Prior(autoscale=False), np.random.default_rng(2027)
     parts = {"family": gj.families.Bernoulli()}
-    template, values = np.zeros((len(SIZES), NODES, NODES)), {}
+    template, values = np.zeros((len(SIZES), nodes, nodes)), {}
     beta = np.r_[np.full(len(SIZES), -1.0), [0.7] * hierarchy.persistence]
     if isinstance(hierarchy, core.Groups):
         sizes = np.array(hierarchy.sizes)
-        family, structure = core.GroupedGaussian(groups=len(sizes)), core.Rectangular(NODES)
+        family, structure = core.GroupedGaussian(groups=len(sizes)), core.Rectangular(nodes)
         parts = {"family": family, "structure": structure, "intercept": False}
-        template = np.where((np.arange(NODES) < sizes[:, None])[..., None], template[0], np.nan)
+        template = np.where((np.arange(nodes) < sizes[:, None])[..., None], template[0], np.nan)
         beta, values = np.zeros(0), {"sigma": np.full(len(sizes), 2.0)}
     model = core.Model(rank=RANK, prior=prior, hierarchy=hierarchy, **parts)
-    sides = len(model.structure.sides((NODES, NODES)))
-    mean = model.structure.orthonormalise(random.normal(size=(RANK, sides * NODES)))
-    concentration = np.tile([0.0, 5.0 * NODES][-sides:], (RANK, 1))
+    sides = len(model.structure.sides((nodes, nodes)))
+    mean = model.structure.orthonormalise(random.normal(size=(RANK, sides * nodes)))
+    concentration = np.tile([0.0, 5.0 * nodes][-sides:], (RANK, 1))
     layers = core.LayerParameters(np.ones(RANK), concentration, mean, feedback=5.0)
-    eigenvalues = NODES * np.array([1, -0.7]) * random.normal(1, 0.15, (len(template), RANK))
+    eigenvalues = nodes * np.array([1, -0.7]) * random.normal(1, 0.15, (len(template), RANK))
     truth = core.Parameters(beta, eigenvalues, mean[None], values, layers=layers)
     data, _ = jax.jit(core.simulate_layers)(jax.random.key(0), model, core.Data(template), truth)
     return model, core.Data(np.array(data.outcome, float))
@@ -70,17 +71,17 @@ def main() -> None:
     use_device(arguments.device)
     rows, plan = {}, Plan(chains=1, draws=4000, target_ess=None)
     for name in arguments.cases or CASES:
-        model, data = simulated(CASES[name])
+        model, data = simulated(CASES[name], 150 if name.endswith("150") else NODES)
         posterior = core.condition(model, data)
         run = new_run(posterior, plan)
         drive(run, posterior, plan)
         costs = {"Compile (s)": run.timings["compile"], "Warm-up (s)": run.timings["warmup"]}
         rows[name] = ours = rates(run.draws(), run.timings["draws"]) | costs
-        if name == "multilayer":
+        if name.startswith("multilayer"):
             start = select(run.draws().parameters, (0, -1))
             baseline = rates(*numpyro_multilayer.sample(data.outcome, start, 1000, 2000))
-            rows["multilayer, NumPyro"] = baseline
-            rows["multilayer, ratio"] = {key: ours[key] / rate for key, rate in baseline.items()}
+            rows[f"{name}, NumPyro"] = baseline
+            rows[f"{name}, ratio"] = {key: ours[key] / rate for key, rate in baseline.items()}
     print(hardware(), markdown(pd.DataFrame(rows).T, "Model"), sep="\n\n")
 
 

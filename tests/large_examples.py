@@ -1,5 +1,8 @@
 """Small edge lists that take the paths of large ones."""
 
+import warnings
+
+import jax
 import numpy as np
 import pandas as pd
 
@@ -7,6 +10,7 @@ import glnem_jax as gj
 from glnem_jax.data import build_design
 from glnem_jax.data.grids import bind
 from glnem_jax.data.sparse import build_sparse_design
+from glnem_jax.inference.programs import place
 from glnem_jax.model.posterior import Point
 from glnem_jax.modelling import build_model
 
@@ -62,3 +66,25 @@ def some_point(posterior):
         log_node_scale=np.zeros((2,) * structure.two_sided) if has_effects else None,
         node_correlation=np.array(0.2) if has_effects and structure.paired_sides else None,
     )
+
+
+def small():
+    return edge_list(nodes=30, shift=3, strengths=(0.8,))[0]
+
+
+def density_and_gradient(devices):
+    """Return them as one vector: from tiles on these devices, or with `None` from the grid."""
+    with jax.enable_x64(True):
+        posterior = posteriors(small(), devices=devices)[devices is not None]
+        found = jax.jit(lambda p, x: (p.likelihood(x).total() + p.log_prior(x), p.gradient(x)))(
+            place(posterior), jax.device_get(some_point(posterior))
+        )
+        return np.concatenate([np.ravel(np.asarray(leaf)) for leaf in jax.tree.leaves(found)])
+
+
+def short_fit(devices):
+    lengths = {"chains": 2, "warmup": 150, "draws": 250, "target_ess": None}
+    options = {"family": "poisson", "max_rank": 2, "seed": 0, "progress": False}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", gj.FitWarning)
+        return gj.fit(FORMULA, small(), devices=devices, **lengths, **options)

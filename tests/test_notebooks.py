@@ -67,3 +67,9 @@ def test_cold_war(execute, real_data, monkeypatch):
 def test_directed_trade(execute, real_data, monkeypatch):
     monkeypatch.setenv("GLNEM_DATA", str(real_data.resolve()))
     assert pictures(execute("directed_trade.ipynb")) == 4
+
+
+@pytest.mark.slow
+def test_large_networks(execute, real_data, monkeypatch):
+    monkeypatch.setenv("GLNEM_DATA", str(real_data.resolve()))
+    assert pictures(execute("large_networks.ipynb")) == 3

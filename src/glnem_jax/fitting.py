@@ -9,8 +9,8 @@ from typing import Any, Literal
 import jax
 
 from glnem_jax.data import Network
-from glnem_jax.data.lags import check_option
 from glnem_jax.data.grids import bind
+from glnem_jax.data.lags import check_option
 from glnem_jax.inference.driver import new_run
 from glnem_jax.inference.settings import Plan, Sampler, affordable_draws
 from glnem_jax.inference.variational.driver import approximate
@@ -179,7 +179,7 @@ def fit(
     else:
         with progress_bar(progress) as show:
             found = approximate(posterior, plan, method, draws, show)
-        result = Fit.from_approximation(design, model, plan, *found)
+        result = Fit._from_approximation(design, model, plan, *found)
     result.warn()
     return result
 

@@ -292,8 +292,8 @@ class _Result(NamedTuple):
 def _refittable(fit: Fit, what: str) -> Fit:
     if not isinstance(fit, Fit):
         raise TypeError(f"Expected the result of glnem_jax.fit, not {type(fit).__name__}.")
-    fit.require_exact(what)
-    return fit.with_every_pair(what)
+    fit._require_exact(what)
+    return fit._with_every_pair(what)
 
 
 def _plan(
@@ -403,5 +403,5 @@ def _run(
     drive(run, posterior, plan, watch)
     refit = Fit.from_run(design, job.model, plan, run)
     if job.held_out is None:
-        return _Result(refit.criteria(), refit.chain_verdict)
-    return _Result(predictive_density(refit, pairs.take(job.held_out)), refit.chain_verdict)
+        return _Result(refit.criteria(), refit._chain_verdict)
+    return _Result(predictive_density(refit, pairs.take(job.held_out)), refit._chain_verdict)

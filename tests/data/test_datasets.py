@@ -105,3 +105,15 @@ def test_les_miserables():
     network = datasets.load_les_miserables()
     outcome = build_design("weight ~ 1", network).pairs.outcome
     assert (network.n_nodes, (outcome > 0).sum(), outcome.sum()) == (77, 254, 820)
+
+
+@pytest.mark.parametrize("name", ["polblogs", "facebook_pages"])
+def test_large_loaders_match_the_tidy_tables(name, real_data, monkeypatch):
+    monkeypatch.setenv("GLNEM_DATA", str(real_data))
+    network = getattr(datasets, f"load_{name}")()
+    labels = {"source": str, "target": str, "node": str}
+    dyads, nodes = (
+        pd.read_csv(real_data / name / f"{part}.csv", dtype=labels) for part in ("dyads", "nodes")
+    )
+    assert_frame_equal(network.dyads[dyads.columns], dyads, check_dtype=False)
+    assert_frame_equal(network.nodes.reset_index(), nodes, check_dtype=False)

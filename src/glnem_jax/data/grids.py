@@ -49,7 +49,7 @@ def bind(
     devices: Sequence[Any] | None = None,
     sampled: bool = False,
 ) -> Posterior:
-    """Return the posterior of `model` given the observed pairs: in tiles, if the design is sparse."""
+    """Return the posterior of `model` given the observed pairs. A sparse design gives tiles."""
     if design.edges is not None:
         return condition_edges(model, design.edges, devices, sampled=sampled)
     pairs = design.pairs

@@ -70,7 +70,7 @@ def _resolution(posterior: Posterior, information: Array) -> Array:
 def measure(
     posterior: Posterior, point: Point, information: Array, coupling: Array
 ) -> tuple[EffectMetric, Array, Array]:
-    """Return the effects' curvature, how they follow each coefficient, and their prior's Hessian."""
+    """Return the effects' curvature, how they follow coefficients, and their prior's Hessian."""
     structure, covariance = posterior.structure, posterior.effect_covariance(point)
     tilt = _tilt(posterior, information)
     coupling -= _side_totals(structure, coupling) * tilt

@@ -41,7 +41,7 @@ class Link(eqx.Module):
         return -mean(offset), 1.0
 
     def rarity(self, share: Array) -> Array | float:
-        """Return roughly how far the intercept is from `locate`'s, if `share` of pairs are not 0."""
+        """Return the intercept's rough distance from `locate`'s, if only `share` of y are not 0."""
         return 0.0
 
 

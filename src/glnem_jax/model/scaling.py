@@ -44,7 +44,7 @@ class Scales(NamedTuple):
     eta_unit: AnyArray
     intercept_step: AnyArray
     first_intercept: AnyArray
-    """Where to start. A large network can be too sparse for the start to get far from the centre."""
+    """Where to start: a large sparse network's intercept is too far from the centre."""
 
 
 def intercept_count(model: Model, shape: tuple[int, ...]) -> int:

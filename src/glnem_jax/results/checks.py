@@ -63,7 +63,7 @@ def identifiability(design: Design) -> Identifiability:
 def problems(fit: "Fit") -> Iterator[str]:
     """Yield one message for each thing that is wrong."""
     if fit.approximation is None:
-        yield from sampling_problems(fit, fit.chain_verdict)
+        yield from sampling_problems(fit, fit._chain_verdict)
     elif not fit.approximation.converged:
         yield (
             f"The approximation was still improving when it reached {fit.approximation.steps:,} "

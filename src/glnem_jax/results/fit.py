@@ -76,7 +76,7 @@ class Fit:
         return cls(design, model, plan, align(_checked(draws, model), rows), rest, slots)
 
     @classmethod
-    def from_approximation(
+    def _from_approximation(
         cls, design: Design, model: Model, plan: Plan, draws: Draws, approximation: Approximation
     ) -> "Fit":
         """Return the fit that `approximate` found."""
@@ -92,12 +92,12 @@ class Fit:
         """Seconds spent: "compile", "warmup" and "draws"; or "optimise" and "draws"."""
         return dict((self.approximation or self.run).timings)
 
-    def require_exact(self, what: str) -> None:
+    def _require_exact(self, what: str) -> None:
         """Raise if the fit is approximate, and so cannot give `what`."""
         if self.approximation is not None:
             raise ValueError(f"{what} needs a fit with method='mcmc', not method={self.method!r}.")
 
-    def with_every_pair(self, what: str) -> "Fit":
+    def _with_every_pair(self, what: str) -> "Fit":
         """Return the fit with every pair in `design.pairs`, or raise if `what` is too large."""
         return dataclasses.replace(self, design=sparse.with_every_pair(self.design, what))
 
@@ -109,12 +109,12 @@ class Fit:
     @functools.cached_property
     def verdict(self) -> Verdict | Approximation:
         """Whether the chains, or the approximation, have `converged`."""
-        return self.approximation or self.chain_verdict
+        return self.approximation or self._chain_verdict
 
     @functools.cached_property
-    def chain_verdict(self) -> Verdict:
+    def _chain_verdict(self) -> Verdict:
         """The R-hat and effective sample sizes behind an exact fit's `verdict`."""
-        self.require_exact("R-hat")
+        self._require_exact("R-hat")
         found = judge(self.draws, self.plan.target_ess or 400, self.design.coefficients)
         least_agreed, slowest = (
             summaries.name_layer(name, self.design.network.layers)
@@ -226,7 +226,7 @@ class Fit:
 
         They follow the prior's order of dimensions, which is not the aligned one.
         """
-        self.require_exact("theta()")
+        self._require_exact("theta()")
         return summaries.theta(self.draws, self.model, seed)
 
     def predict(
@@ -343,7 +343,7 @@ class Fit:
         reads the observed outcomes of the time before, not the simulated ones.
         """
         check_count("draws", count, 1)
-        return prediction.replicates(self.with_every_pair("replicates()"), count, seed)
+        return prediction.replicates(self._with_every_pair("replicates()"), count, seed)
 
     def simulate(self, *, draws: int = 10, seed: int = 0) -> np.ndarray:
         """Return posterior predictive networks, as (draw, source, target) matrices.
@@ -352,7 +352,7 @@ class Fit:
         undirected. Cells that are no pair, and pairs with a missing covariate, are NaN. With layers
         or times the axes are (draw, layer, source, target).
         """
-        whole = self.with_every_pair("simulate()")
+        whole = self._with_every_pair("simulate()")
         outcomes, pairs = whole.replicates(draws, seed), whole.design.pairs
         networks = np.empty((draws, *pairs.layout.grid))
         for network, outcome in zip(networks, outcomes, strict=True):
@@ -391,14 +391,14 @@ class Fit:
         """Return the information criteria. See `glnem_jax.results.criteria.criteria`."""
         from glnem_jax.results.criteria import criteria
 
-        self.require_exact("criteria()")
-        return criteria(self.with_every_pair("criteria()"))
+        self._require_exact("criteria()")
+        return criteria(self._with_every_pair("criteria()"))
 
     def log_likelihood(self, *, draws: int | None = None) -> np.ndarray:
         """Return a (chain, draw, observed pair) array, evenly thinned to `draws` a chain."""
         from glnem_jax.results.criteria import log_likelihood
 
-        return log_likelihood(self.with_every_pair("log_likelihood()"), draws=draws)
+        return log_likelihood(self._with_every_pair("log_likelihood()"), draws=draws)
 
     @functools.cached_property
     def idata(self) -> Any:
@@ -418,7 +418,7 @@ class Fit:
         """
         if not log_likelihood:
             return export.wrap(export.fit_groups(self, draws))
-        whole = self.with_every_pair("log_likelihood=True")
+        whole = self._with_every_pair("log_likelihood=True")
         return export.wrap(export.fit_groups(whole, draws, whole.log_likelihood(draws=draws)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -430,7 +430,7 @@ class Fit:
 
         The draws are those that an unbroken run would have made. Ctrl-C keeps the ones so far.
         """
-        self.require_exact("draw_more()")
+        self._require_exact("draw_more()")
         check_count("draws", draws, 1)
         run = dataclasses.replace(
             self.run, chains=list(self.run.chains), wanted=draws, timings=self.timings

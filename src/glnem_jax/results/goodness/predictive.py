@@ -124,9 +124,9 @@ def goodness_of_fit(
     Each layer or time is checked on its own. It also gets `lag_correlation`, with the observed
     outcomes of the time before, or `layer_correlation`, with the mean of the other layers'.
 
-    An edge list of over 1,500 nodes is checked on the ties of a random sample of its sources, unless
-    `statistics` are given. It gets `density`, the spread of those nodes' degrees, their mean
-    `clustering` (not if bipartite) and, if weighted, the `mean_tie`.
+    An edge list of over 1,500 nodes is checked on the ties of a random sample of its sources,
+    unless `statistics` are given. It gets `density`, the spread of those nodes' degrees, their
+    mean `clustering` (not if bipartite) and, if weighted, the `mean_tie`.
 
     Parameters
     ----------
@@ -153,7 +153,7 @@ def goodness_of_fit(
         table, degrees = sampled_statistics(fit, draws, seed)
         rest = table.iloc[1:].reset_index(drop=True).rename_axis("replicate")
         return GoodnessOfFit(table.iloc[0], rest, degrees[0], degrees[1:], 0.0, is_sampled=True)
-    fit = fit.with_every_pair("A statistic of the whole matrix")
+    fit = fit._with_every_pair("A statistic of the whole matrix")
     pairs, layers = fit.design.pairs, fit.design.network.layout.layers
     threshold, between = tie_threshold(pairs.outcome), _between_layers(pairs)
     tallies = [

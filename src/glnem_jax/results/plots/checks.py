@@ -129,7 +129,7 @@ def against_fitted(table: pd.DataFrame, ax: Axes) -> Axes:
 
 
 def trace(fit: "Fit", quantities: Sequence[str] | None, ax: Panels | None) -> np.ndarray:
-    fit.require_exact("A trace")
+    fit._require_exact("A trace")
     found = identified(fit.draws, fit.design.coefficients)
     found = {name_layer(name, fit.design.network.layers): x for name, x in found.items()}
     if not fit.model.selects_dimension:
