@@ -10,6 +10,7 @@ import argparse
 import json
 import multiprocessing
 import os
+import signal
 import time
 import warnings
 from collections.abc import Callable
@@ -33,6 +34,7 @@ CASES: dict[str, Callable[[int], Case]] = {
     **{f"edges-{n}": lambda seed, n=n: edge_list(seed, n) for n in (1000, 5000, 10**4, 10**5)},
 }
 REPLICATES = 20
+PATIENCE = 740  # Seconds.
 
 
 def fit_case(case: Case, **options) -> gj.Fit:
@@ -47,9 +49,13 @@ def coefficients(fit: gj.Fit) -> pd.DataFrame:
 
 def whole_fit(name: str, method: str) -> dict:
     case, started = CASES[name](0), time.perf_counter()
-    # Half the default's least work, so that the ratio is a lower bound.
-    shorter = {"chains": 2, "target_ess": None} if (name, method) == ("polblogs", "mcmc") else {}
+    shorter = {}
+    if (name, method) == ("polblogs", "mcmc"):  # Stopped short, so its ratio is a lower bound.
+        shorter = {"chains": 2, "target_ess": None}
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.alarm(PATIENCE)
     fit = fit_case(case, method=method, **shorter)
+    signal.alarm(0)
     found = {"seconds": time.perf_counter() - started, "megabytes": peak_megabytes()}
     found |= {"dimension": int(fit.dimension_probabilities().idxmax())}
     found |= {"converged": bool(fit.verdict.converged), "edges": len(case.network.dyads)}

@@ -178,7 +178,8 @@ def _add_model(group: Any) -> None:
     add(
         "--node-effects",
         action=argparse.BooleanOptionalAction,
-        help="give each node its own activity; on with a node term, --directed or --bipartite",
+        help="give each node its own activity; on with a node term, an unobserved pair, "
+        "--directed or --bipartite",
     )
     add("--feedback", action="store_true", help="with --time, pull nodes towards their neighbours")
     add("--persistence", action="store_true", help="with --time, use the last outcome as a term")

@@ -1,3 +1,5 @@
+import html
+
 import pandas as pd
 import pytest
 import requests
@@ -116,4 +118,5 @@ def test_large_loaders_match_the_tidy_tables(name, real_data, monkeypatch):
         pd.read_csv(real_data / name / f"{part}.csv", dtype=labels) for part in ("dyads", "nodes")
     )
     assert_frame_equal(network.dyads[dyads.columns], dyads, check_dtype=False)
+    nodes = nodes.map(html.unescape)  # The tidy table leaves GML's escape in one address.
     assert_frame_equal(network.nodes.reset_index(), nodes, check_dtype=False)

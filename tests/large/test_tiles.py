@@ -49,7 +49,7 @@ def test_tiles_give_the_density_gradient_and_metric_of_the_grid(kind, self_pairs
 
 @pytest.mark.parametrize("kind", ["undirected", "directed", "bipartite"])
 def test_sampled_gradients_average_to_the_exact_one(kind):
-    network = edge_list(kind, 301, self_pairs=kind == "undirected", shift=-1)[0]
+    network = edge_list(kind, 441, self_pairs=kind == "undirected", shift=-1)[0]
     with jax.enable_x64(True):
         grid, sampled = posteriors(network, sampled=True)
         point, turns = some_point(grid), jnp.arange(len(sampled.tiles.rows))

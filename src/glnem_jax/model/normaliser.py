@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from glnem_jax.model.families import Family, Values
-from glnem_jax.model.special import namespace
+from glnem_jax.model.special import AnyArray, namespace
 
 _LANES = 64
 
@@ -37,7 +37,7 @@ class OutcomeTable(eqx.Module):
         return jnp.sum(self.weights * family.normaliser(self.points, values))
 
 
-def tabulate(outcomes: Array) -> OutcomeTable:
+def tabulate(outcomes: AnyArray) -> OutcomeTable:
     """Tabulate a vector of outcomes, ignoring zeros and NaN."""
     xp = namespace(outcomes)
     padded = xp.pad(xp.where(outcomes > 0, outcomes, 0), (0, -len(outcomes) % _LANES))

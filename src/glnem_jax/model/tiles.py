@@ -108,7 +108,7 @@ class TiledPosterior(Posterior):
         self, visit: Visitor, point: Point, by_node: Any, numbers: Array, hide_listed: bool
     ) -> Sums:
         tiles, structure = self.tiles, self.structure
-        groups, height, width = *tiles.rows.shape, tiles.columns.shape[1]
+        (groups, height), width = tiles.rows.shape, tiles.columns.shape[1]
 
         def cut(item: tuple[Array, Array]) -> tuple[Array, Array, Array]:
             number, start = item
@@ -172,7 +172,8 @@ class TiledPosterior(Posterior):
         offset = self.offsets.at(row, column).sum(0) if len(self.offsets) else None
         data = Data(outcome, self.covariates.at(row, column), offset)
         kept = {field.name: getattr(self, field.name) for field in dataclasses.fields(Posterior)}
-        return Posterior(**kept | {"structure": structure, "data": data, "outcomes": None})
+        kept.update(structure=structure, data=data, outcomes=None)
+        return Posterior(**kept)
 
 
 class SampledPosterior(TiledPosterior):
@@ -272,4 +273,4 @@ def _from_table(table: Array, like: Any) -> Any:
     leaves, tree = jax.tree.flatten(like)
     ends = np.cumsum([math.prod(leaf.shape[:-1]) for leaf in leaves], dtype=int)
     parts = zip(jnp.split(table.T, ends)[:-1], leaves, strict=True)
-    return tree.unflatten([part.reshape(*leaf.shape[:-1], len(table)) for part, leaf in parts])
+    return jax.tree.unflatten(tree, [x.reshape(*leaf.shape[:-1], len(table)) for x, leaf in parts])

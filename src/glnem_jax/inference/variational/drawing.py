@@ -37,8 +37,8 @@ def draw(
     effects = np.zeros(posterior.nodes) if mean.node_effects is None else mean.node_effects
     centre, follow = np.vstack([mean.vectors, effects])[rows], law.follow[rows]
     kept = factors._replace(root=width * factors.root[np.ix_(rows, rows)])
-    by_node = np.empty((count, *centre.shape), dtype)
-    eigenvalues = np.empty((count, len(signs)), dtype)
+    by_node: Any = np.empty((count, *centre.shape), dtype)
+    eigenvalues: Any = np.empty((count, len(signs)), dtype)
     for k in range(count):
         offset = follow @ normals[k, 3:] + kept.colour(random.standard_normal(centre.shape, "f"))
         by_node[k] = drawn = structure.centre(centre + offset)

@@ -122,7 +122,8 @@ def _climb(
 ) -> tuple[bound.Factors, int, bool]:
     """Halve the step size whenever a round changes little, and stop after `HALVINGS` of that."""
     law, unit = jax.device_get((posterior.log_indicator_prior, posterior.scales.eta_unit))
-    halvings, last, bounds = 0, None, []
+    last: Any = None
+    halvings, bounds = 0, []
     while halvings <= HALVINGS and int(state.steps) < plan.max_iterations:
         state, summary = advance(state, key, cast(0.5**halvings), posterior)
         before, (last, signs) = last, jax.device_get((summary, state.factors.signs))
@@ -145,12 +146,7 @@ def _climb(
         if is_level:
             halvings, bounds = halvings + 1, []
         watch("fitting", halvings, HALVINGS + 1)
-        if DEBUG:
-            DEBUG(state, summary, halvings)
     return state.factors._replace(mean=summary.mean), int(state.steps), halvings > HALVINGS
-
-
-DEBUG = None
 
 
 def _worth_keeping(worth: np.ndarray, is_active: np.ndarray, law: np.ndarray) -> np.ndarray:

@@ -57,7 +57,7 @@ def sampled_statistics(fit: "Fit", draws: int, seed: int) -> tuple[pd.DataFrame,
         outcome = sample(blocks.of_rows(draw, rows))
         return measure(outcome, lambda *cells: sample(blocks.of_cells(draw, *cells)))
 
-    indices = np.arange(draws) * len(every.beta) // draws
+    indices = (k * len(every.beta) // draws for k in range(draws))
     found, degrees = zip(measure(observed, edges.outcome_at), *map(replicate, indices), strict=True)
     return pd.DataFrame(list(found)), np.array(degrees)
 
