@@ -90,19 +90,18 @@ class TiledPosterior(Posterior):
         # Tile -1 is empty, and evens out the devices' shares.
         numbers = np.pad(numbers, (0, -len(numbers) % len(self.devices)), constant_values=-1)
 
-        def add_up(numbers: Array) -> Sums:
-            return self._sum_tiles(visit, point, by_node, numbers, hide_listed=False)
+        def add_up(numbers: Array, inputs: tuple[TiledPosterior, Point, Any]) -> Sums:
+            sums = inputs[0]._sum_tiles(visit, *inputs[1:], numbers, hide_listed=False)
+            return sums if self.mesh is None else jax.lax.psum(sums, _AXIS)
 
-        if self.mesh is None:
-            return self._with_normaliser(add_up(jnp.asarray(numbers)), visit, point, by_node)
-        shared = jax.shard_map(
-            lambda numbers: jax.lax.psum(add_up(numbers), _AXIS),
-            mesh=self.mesh,
-            in_specs=PartitionSpec(_AXIS),
-            out_specs=PartitionSpec(),
-            check_vma=False,
-        )
-        return self._with_normaliser(shared(jnp.asarray(numbers)), visit, point, by_node)
+        run: Callable[..., Sums] = add_up
+        if self.mesh is not None:
+            specs = PartitionSpec(_AXIS), PartitionSpec()
+            run = jax.shard_map(
+                add_up, mesh=self.mesh, in_specs=specs, out_specs=specs[1], check_vma=False
+            )
+        sums = run(jnp.asarray(numbers), (self, point, by_node))
+        return self._with_normaliser(sums, visit, point, by_node)
 
     def _sum_tiles(
         self, visit: Visitor, point: Point, by_node: Any, numbers: Array, hide_listed: bool
