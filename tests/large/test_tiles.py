@@ -52,7 +52,7 @@ def test_sampled_gradients_average_to_the_exact_one(kind):
     network = edge_list(kind, 441, self_pairs=kind == "undirected", shift=-1)[0]
     with jax.enable_x64(True):
         grid, sampled = posteriors(network, sampled=True)
-        point, turns = some_point(grid), jnp.arange(len(sampled.tiles.rows))
+        point, turns = some_point(grid), jnp.arange(len(sampled.seatings[0].members))
         gradient = jax.jit(lambda posterior, turn: posterior.at_turn(turn).gradient(point))
         each = [gradient(sampled, turn) for turn in turns]
         assert np.ptp([estimate.coefficients[0] for estimate in each]) > 1

@@ -11,9 +11,10 @@ from glnem_jax.data.layout import Layout
 from glnem_jax.data.pairs import Pairs
 from glnem_jax.model.layers.hierarchies import Hierarchy, Longitudinal, Multilayer
 from glnem_jax.model.posterior import Posterior, condition
+from glnem_jax.model.sampled import with_sampled_zeros
 from glnem_jax.model.specification import Data, Model
 from glnem_jax.model.structures import Bipartite, Directed, Structure, Symmetric
-from glnem_jax.model.tiles import condition_edges
+from glnem_jax.model.tiles import in_tiles
 
 
 def structure_of(layout: Layout) -> Structure:
@@ -51,7 +52,8 @@ def bind(
 ) -> Posterior:
     """Return the posterior of `model` given the observed pairs. A sparse design gives tiles."""
     if design.edges is not None:
-        return condition_edges(model, design.edges, devices, sampled=sampled)
+        edges = design.edges
+        return with_sampled_zeros(model, edges) if sampled else in_tiles(model, edges, devices)
     pairs = design.pairs
     if pairs.trials is not None:
         family = model.family.with_trials(pairs.matrix(pairs.trials))
