@@ -68,11 +68,11 @@ def whole_fit(name: str, method: str) -> dict:
 
 
 def short_chains(name: str, way: str) -> dict:
-    """Time the gradients of one short chain on each of two cores."""
+    """Time the gradients of one short chain."""
     case, devices = CASES[name](0), jax.local_devices() if way == "tiles" else None
-    lengths = {"chains": 2, "warmup": 50, "draws": 20, "target_ess": None}
+    lengths = {"chains": 1, "warmup": 50, "draws": 20, "target_ess": None}
     fit = fit_case(case, link="logit", devices=devices, **lengths)
-    gradient = fit.timings["draws"] / fit.draws.statistics["n_steps"].sum(1).max()
+    gradient = fit.timings["draws"] / fit.draws.statistics["n_steps"].sum()
     return {
         "Gradient (ms)": 1e3 * gradient,
         "For each pair (ns)": 1e9 * gradient / case.network.n_pairs,

@@ -83,6 +83,7 @@ def test_cross_validation_hides_pairs_layer_by_layer(fit):
     assert result.log_density < fit.log_likelihood().sum(-1).mean()
 
 
+@pytest.mark.slow
 def test_the_command_line(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(cli, "_cache_compilations", lambda: None)
     dyads("undirected", "layer").rename(columns={"layer": "kind"}).to_csv(

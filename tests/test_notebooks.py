@@ -43,6 +43,7 @@ def test_notebooks_are_valid_and_hold_no_outputs(path):
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
 
 
+@pytest.mark.slow
 def test_quick_start(execute, tmp_path, monkeypatch):
     monkeypatch.setenv("GLNEM_DATA", str(tmp_path / "downloads"))
     outputs = execute("quick_start.ipynb")

@@ -65,6 +65,7 @@ def test_tiny_posterior(sampler, precision):
     check_tiny(fit.draws)
 
 
+@pytest.mark.slow
 def test_tiny_posterior_from_the_pure_core():
     prior = gj.Prior(**TINY["prior"])
     model = core.Model(gj.families.Bernoulli(), max_rank=TINY["max_rank"], prior=prior)

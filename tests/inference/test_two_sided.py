@@ -57,14 +57,10 @@ def brute_force(outcome, *settings, batches=20):
     return dict(zip(found, zip(means, errors, strict=True), strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("is_directed", "node_effects", "crossing"),
-    [
-        (True, True, "auto"),
-        pytest.param(True, False, "on", marks=pytest.mark.slow),
-        pytest.param(False, True, "on", marks=pytest.mark.slow),
-        pytest.param(False, False, "auto", marks=pytest.mark.slow),
-    ],
+    [(True, True, "auto"), (True, False, "on"), (False, True, "on"), (False, False, "auto")],
 )
 def test_tiny_posterior(is_directed, node_effects, crossing):
     outcome, rank = (SENDERS, 3) if is_directed else (BLOCKS, 2)

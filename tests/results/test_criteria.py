@@ -113,6 +113,7 @@ def test_the_tweedie_normaliser_is_accurate_by_every_route(power, count, is_spar
     assert (64 * len(calls) < count / 4) == is_spared
 
 
+@pytest.mark.slow
 def test_trees_reproduces_the_published_waic(real_data):
     network = gj.Network.from_dyads(real_data / "trees" / "dyads.csv")
     with pytest.warns(gj.FitWarning, match="Degrees are more varied"):
