@@ -30,6 +30,7 @@ CASES: dict[str, Callable[[int], Case]] = {
     "polblogs": lambda seed: real(gj.datasets.load_polblogs(), seed),
     "published": published,
     "published-sparse": lambda seed: published(seed, degree=20),
+    "normal-sparse": lambda seed: published(seed, degree=20, normal=True),
     "facebook_pages": lambda seed: real(gj.datasets.load_facebook_pages(), seed),
     **{f"edges-{n}": lambda seed, n=n: edge_list(seed, n) for n in (1000, 5000, 10**4, 10**5)},
 }
@@ -80,11 +81,11 @@ def short_chains(name: str, way: str) -> dict:
     }
 
 
-def replicated(name: str) -> dict:
-    covered, dimensions = [], []
+def replicated(name: str, slab: str = "") -> dict:
+    covered, dimensions, prior = [], [], gj.Prior(slab_scale=1000.0 if slab else None)
     for seed in range(1, REPLICATES + 1):
         case = CASES[name](seed)
-        table = coefficients(fit := fit_case(case, method="variational", seed=seed))
+        table = coefficients(fit := fit_case(case, method="variational", seed=seed, prior=prior))
         covered.append((table["lower"] < case.beta) & (case.beta < table["upper"]))
         dimensions.append(fit.dimension_probabilities().idxmax())
     covered = 100 * np.array(covered)
@@ -122,8 +123,9 @@ def compare(measure: Callable) -> pd.DataFrame:
 
 
 def coverage(measure: Callable) -> pd.DataFrame:
-    names = "published", "published-sparse", "edges-1000"
-    return pd.DataFrame({name: measure(replicated, name) for name in names}).T
+    rows = [["published"], ["published-sparse"], ["edges-1000"]]
+    rows += ["published-sparse", "wide-slab"], ["normal-sparse", "wide-slab"]
+    return pd.DataFrame({", ".join(row): measure(replicated, *row) for row in rows}).T
 
 
 def approximate_only(*names: str) -> Callable[[Callable], pd.DataFrame]:

@@ -21,10 +21,15 @@ class Case(NamedTuple):
     """Pairs that are unobserved in `network`, with their outcome `y` and any covariates."""
 
 
-def published(seed: int, degree: float | None = None, nodes: int = 1000) -> Case:
-    """Return Loyal and Chen's Bernoulli design, with its intercept set for any mean `degree`."""
+def published(seed: int, degree: float | None = None, normal: bool = False) -> Case:
+    """Return Loyal and Chen's Bernoulli design, with its intercept set for any mean `degree`.
+
+    If `normal`, the positions come from the model's prior, and not from two clusters.
+    """
+    nodes = 1000
     random = np.random.default_rng([seed, nodes])
     rows = random.choice([-1, 1], (nodes, 1)) / np.sqrt(3) + random.normal(0, 0.1, (nodes, 3))
+    rows = random.normal(size=(nodes, 3)) if normal else rows
     u = np.linalg.qr(rows - rows.mean(0))[0]
     eigenvalues = random.choice([-1, 1], 3) * nodes + np.sqrt(nodes) * random.normal(size=3)
     i, j = np.triu_indices(nodes, 1)
