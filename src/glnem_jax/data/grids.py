@@ -51,8 +51,7 @@ def bind(
     sampled: bool = False,
 ) -> Posterior:
     """Return the posterior of `model` given the observed pairs. A sparse design gives tiles."""
-    if design.edges is not None:
-        edges = design.edges
+    if (edges := design.edges) is not None:
         return with_sampled_zeros(model, edges) if sampled else in_tiles(model, edges, devices)
     pairs = design.pairs
     if pairs.trials is not None:

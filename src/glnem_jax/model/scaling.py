@@ -20,9 +20,8 @@ from glnem_jax.model.specification import Data, Model
 INTERCEPT_FREEDOM = 3
 _INTERCEPT_STEP = 0.3
 _MANY_NODES = 256
-_SURVEYED = (
-    2**18
-)  # Beyond this many cells, an edge list takes its scales from a sample of its zeros.
+# Beyond this many cells, an edge list takes its scales from a sample of its zeros.
+_SURVEYED = 2**18
 
 
 class Scales(NamedTuple):

@@ -114,7 +114,6 @@ class Fit:
     @functools.cached_property
     def _chain_verdict(self) -> Verdict:
         """The R-hat and effective sample sizes behind an exact fit's `verdict`."""
-        self._require_exact("R-hat")
         found = judge(self.draws, self.plan.target_ess or 400, self.design.coefficients)
         least_agreed, slowest = (
             summaries.name_layer(name, self.design.network.layers)
