@@ -75,7 +75,8 @@ def approximate(
         if method == "variational":
             there = jax.device_put(factors)
             law = response.respond(
-                lambda direction: multiply()(cast(direction), there, key, placed),
+                random,
+                lambda *arrays: multiply()(*cast(arrays), there, placed),
                 posterior.terms + posterior.family.size,
                 factors,
             )
@@ -106,7 +107,7 @@ def _compile(
     )
     if method == "map":
         return [*programs, lambda: None]
-    return [*programs, start(_multiply.trace(cast(np.zeros(size)), state.factors, key, posterior))]
+    return [*programs, start(_multiply.trace(*cast((np.zeros(size), np.zeros(state.factors.root.shape[1:]))), state.factors, posterior))]
 
 
 _begin, _advance, _multiply = map(jax.jit, (bound.begin, bound.advance, response.multiply))

@@ -3,6 +3,10 @@
 Independent factors would report a coefficient's uncertainty with every node held still, which is
 far too little for an intercept or a node term. Solving with the curvature of the whole posterior
 lets the nodes give way. It takes only products with that curvature, each one pass over the pairs.
+
+The same solution says how far the nodes' prior moves each coefficient. With few ties to a node
+that shift does not fade as the network grows, and it is right only if the nodes really are normal.
+So it is counted as uncertainty, enough for a 95% interval to span it.
 """
 
 import math
@@ -20,6 +24,7 @@ from glnem_jax.model.posterior import Point, Posterior, Sums
 
 _TOLERANCE = 0.02
 _MOST_PRODUCTS = 100
+_NORMAL_QUANTILE = 1.96
 
 
 class Response(NamedTuple):
@@ -32,14 +37,16 @@ class Response(NamedTuple):
 
 
 @jax.default_matmul_precision("highest")
-def multiply(direction: Array, factors: Factors, key: Array, posterior: Posterior) -> Array:
+def multiply(
+    direction: Array, offsets: Array, factors: Factors, posterior: Posterior
+) -> tuple[Array, Array]:
     """Multiply by the Gauss-Newton curvature at one draw, which is never indefinite.
 
-    `direction` holds the coefficients, the family's parameters, and the nodes' coordinates.
+    `direction` holds the coefficients, the family's parameters, and the nodes' coordinates. Also
+    return the log prior's gradient in those coordinates.
     """
     structure, terms, size = posterior.structure, posterior.terms, posterior.family.size
-    key = jax.random.wrap_key_data(key, impl="threefry2x32")
-    point = factors.point(factors.offsets(key), posterior)
+    point = factors.point(offsets, posterior)
     coefficients, family, by_node = jnp.split(direction, [terms, terms + size])
     centred = structure.centre(by_node.reshape(-1, posterior.nodes))
     tangent = with_coordinates(jax.tree.map(jnp.zeros_like, point), centred)
@@ -50,22 +57,32 @@ def multiply(direction: Array, factors: Factors, key: Array, posterior: Posterio
         scores = jax.jvp(part.scores, (eta, point.family), (change, family))[1]
         return part.pull_back(point, *scores).sums()
 
-    def of_prior(point: Point) -> Point:
-        return jax.grad(lambda x: posterior.log_prior(x._replace(eigenvalues=jnp.zeros(0))))(point)
+    def log_prior(point: Point) -> Array:
+        latent = jnp.square(point.vectors).sum(1) @ jnp.exp(-factors.mean.eigenvalues)
+        return posterior.log_prior(point._replace(eigenvalues=jnp.zeros(0))) - latent / 2
 
     sums = posterior.at_turn(jnp.int32(1)).over_pairs(of_part, point, tangent.sums()[0])
-    total = jax.tree.map(jnp.add, Point.from_sums(sums), jax.jvp(of_prior, (point,), (tangent,))[1])
-    pulls = structure.centre(coordinates(total))
-    pulls = pulls.at[:-1].add(-centred[:-1] * jnp.exp(-factors.mean.eigenvalues)[:, None])
-    return -jnp.concatenate([total.coefficients, total.family, pulls.ravel()])
+    pull, stiffness = jax.jvp(jax.grad(log_prior), (point,), (tangent,))
+    total = jax.tree.map(jnp.add, Point.from_sums(sums), stiffness)
+    by_node = structure.centre(coordinates(total)).ravel()
+    return -jnp.concatenate([total.coefficients, total.family, by_node]), coordinates(pull)
 
 
-def respond(product: Callable[[np.ndarray], Any], shared: int, factors: Factors) -> Response:
+def respond(
+    random: np.random.Generator,
+    multiply_at: Callable[[np.ndarray, np.ndarray], Any],
+    shared: int,
+    factors: Factors,
+) -> Response:
     """Solve for the `shared` parameters' columns of the covariance, by conjugate gradients."""
     shape = factors.root.shape[1:]
     if not shared:
         return Response(np.zeros((0, 0)), np.zeros((*shape, 0)))
     size = shared + math.prod(shape)
+    somewhere = factors.colour(random.standard_normal(shape, "f"))
+
+    def product(direction: np.ndarray) -> Any:
+        return multiply_at(direction, somewhere)[0]
 
     def unit(k: int) -> np.ndarray:
         return np.eye(1, size, k)[0]
@@ -84,8 +101,12 @@ def respond(product: Callable[[np.ndarray], Any], shared: int, factors: Factors)
         [cg(curvature, unit(k), rtol=_TOLERANCE, maxiter=_MOST_PRODUCTS)[0] for k in range(shared)]
     )
     covariance = columns[:, :shared]
-    follow = (_root(covariance, -0.5).T @ columns[:, shared:]).reshape(shared, *shape)
-    return Response(own @ _root(covariance, 0.5), np.stack([*map(factors.colour, follow)], -1))
+    pull = np.asarray(multiply_at(np.zeros(size), 0 * somewhere)[1])
+    shift = columns[:, shared:] @ factors.whiten(pull).ravel() / _NORMAL_QUANTILE
+    root = _root(covariance + np.outer(shift, shift), 0.5)
+    inverse = _root(covariance, -0.5)
+    follow = (root.T @ inverse @ inverse.T @ columns[:, shared:]).reshape(shared, *shape)
+    return Response(own @ root, np.stack([*map(factors.colour, follow)], -1))
 
 
 def _root(matrix: np.ndarray, power: float) -> np.ndarray:
