@@ -9,7 +9,7 @@ from results.examples import TWO_SIDED, short_fit, tables, two_sided
 from scipy import stats
 
 import glnem_jax as gj
-from glnem_jax import selection
+from glnem_jax import refits, selection
 from glnem_jax.inference import programs
 
 QUICK = {"folds": 3, "draws": 100, "progress": False}
@@ -63,7 +63,7 @@ def test_no_held_out_outcome_reaches_its_folds_fit(fit, held):
 
 
 def test_concurrent_folds_give_the_same_answer_with_one_bar(fit, held, monkeypatch, capsys):
-    monkeypatch.setattr(selection, "cpu_count", lambda: 8)
+    monkeypatch.setattr(refits, "cpu_count", lambda: 8)
     again = gj.cross_validate(fit, **QUICK | {"progress": True})
     pd.testing.assert_frame_equal(again.pairs, held.pairs)
     assert again.gain_over(held) == (0, 0)
@@ -76,8 +76,8 @@ def test_an_interruption_stops_every_fit(fit, monkeypatch):
     def interrupted(futures):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(selection, "cpu_count", lambda: 4)
-    monkeypatch.setattr(selection, "as_completed", interrupted)
+    monkeypatch.setattr(refits, "cpu_count", lambda: 4)
+    monkeypatch.setattr(refits, "as_completed", interrupted)
     with pytest.raises(KeyboardInterrupt):
         gj.cross_validate(fit, draws=500_000, progress=False)
     assert not any("ThreadPool" in thread.name for thread in threading.enumerate())
@@ -91,7 +91,7 @@ def test_unconverged_folds_warn_and_other_folds_cannot_be_compared(fit, held):
 
 
 def test_ranks_share_one_program_and_find_the_planted_dimension(fit, monkeypatch):
-    monkeypatch.setattr(selection, "cpu_count", lambda: 8)
+    monkeypatch.setattr(refits, "cpu_count", lambda: 8)
     compiled = programs._compile.cache_info().misses
     result = gj.compare_ranks(fit, max_rank=2, **QUICK)
     assert programs._compile.cache_info().misses - compiled <= 1

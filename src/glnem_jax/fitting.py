@@ -18,7 +18,7 @@ from glnem_jax.model.families import Family
 from glnem_jax.model.links import Link
 from glnem_jax.model.specification import Prior, check_count
 from glnem_jax.modelling import build_model
-from glnem_jax.planning import check_memory, check_time, choose_design
+from glnem_jax.planning import check_memory, check_time, choose_design, draw_size
 from glnem_jax.results.checkpoint import Checkpoint
 from glnem_jax.results.fit import Fit
 from glnem_jax.results.monitor import complete, progress_bar
@@ -139,7 +139,9 @@ def fit(
     layout, is_exact = network.layout, method == "mcmc"
     check_count("chains", chains, 1)
     check_count("max_rank", max_rank, 0)
-    stored = chains * (max_rank + 1) * layout.n_roles
+    if rank is not None:
+        check_count("rank", rank, 0)
+    stored = chains * draw_size(layout, max_rank if rank is None else rank)
     plan = Plan(
         chains if is_exact else 1,
         warmup,

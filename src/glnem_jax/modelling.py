@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from glnem_jax.data import Design, lags
-from glnem_jax.data.grids import hierarchy_of, structure_of
+from glnem_jax.data.grids import hierarchy_of
 from glnem_jax.model.families import FAMILIES, Binomial, Family, Ordinal
 from glnem_jax.model.links import Link
 from glnem_jax.model.specification import Model, Prior, check_count
@@ -28,7 +28,7 @@ def build_model(
         raise ValueError(f"node_effects must be True, False or 'auto', not {node_effects!r}.")
     layout = design.network.layout
     lags.check_option(layout, "feedback", feedback)
-    structure = structure_of(layout)
+    structure = layout.structure
     room = structure.largest_rank(layout.shape)
     if node_effects == "auto":
         # Without them the latent term imitates them, and extrapolates wildly to unobserved pairs.

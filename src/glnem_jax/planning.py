@@ -48,13 +48,18 @@ def choose_design(
     return build_design(formula, network, **options)
 
 
+def draw_size(layout: Layout, slots: int) -> int:
+    """Return how many numbers one draw holds for the nodes."""
+    frames = layout.n_layers + (layout.layers is not None)  # With the shared mean vectors.
+    return (min(slots, *layout.shape) * frames + 1) * layout.n_roles
+
+
 def check_memory(layout: Layout, terms: int, slots: int, plan: Plan, sparse: bool = False) -> None:
     """Refuse a fit that would not fit in this machine's memory."""
-    cells, slots = 0 if sparse else math.prod(layout.grid), min(slots, *layout.shape)
-    frames = layout.n_layers + (layout.layers is not None)  # With the shared mean vectors.
+    cells = 0 if sparse else math.prod(layout.grid)
     preparing = 8 * cells * (6 + 4 * terms)
     sampling = 4 * cells * plan.chains * (6 + 2 * terms)
-    draws = 4 * 4 * plan.chains * 2 * plan.draws * (slots * frames + 1) * layout.n_roles
+    draws = 4 * 4 * plan.chains * 2 * plan.draws * draw_size(layout, slots)
     needed, total = preparing + sampling + draws, psutil.virtual_memory().total
     if needed > total:
         remedy = "fewer draws" if draws > needed / 2 else "a subset of the nodes or fewer terms"

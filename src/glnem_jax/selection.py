@@ -1,33 +1,20 @@
 """Choosing among models by refitting: cross-validation over pairs, and a table of fixed ranks."""
 
-import contextlib
 import dataclasses
-import functools
-import math
-import threading
 import warnings
 from collections.abc import Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 import pandas as pd
-from psutil import cpu_count
-from tqdm import tqdm
 
-from glnem_jax.cluster import as_finished, check_client
-from glnem_jax.data import Design
-from glnem_jax.data.grids import bind
 from glnem_jax.inference.convergence import Verdict
-from glnem_jax.inference.driver import Watcher, drive, new_run
-from glnem_jax.inference.run import Run
 from glnem_jax.inference.settings import Plan
-from glnem_jax.model.specification import Model, check_count
+from glnem_jax.model.specification import check_count
 from glnem_jax.modelling import build_model
-from glnem_jax.planning import check_memory
+from glnem_jax.refits import Job, Result, refit_all
 from glnem_jax.results.checks import FitWarning
-from glnem_jax.results.criteria import predictive_density, total_with_error
+from glnem_jax.results.criteria import total_with_error
 from glnem_jax.results.fit import Fit
 from glnem_jax.results.goodness import describe_pairs
 
@@ -171,8 +158,8 @@ def cross_validate(
     fit = _refittable(fit, "cross_validate")
     plan = _plan(fit, chains, warmup, draws, max_iterations, seed)
     fold = _deal(fit, folds, seed)
-    jobs = [_Job(fit.model, fold == k) for k in range(folds)]
-    result = _gather(fit, fold, _refit(fit.design, jobs, plan, client, progress))
+    jobs = [Job(fit.model, fold == k) for k in range(folds)]
+    result = _gather(fit, fold, refit_all(fit.design, jobs, plan, client, progress))
     if stuck := int((~result.folds["converged"]).sum()):
         warnings.warn(
             f"{stuck} of the {folds} refits did not converge (largest R-hat "
@@ -233,8 +220,8 @@ def compare_ranks(
     if folds is not None:
         fold = _deal(fit, folds, seed)
         masks += [fold == k for k in range(folds)]
-    jobs = [_Job(model, mask) for model in models for mask in masks]
-    results = _refit(design, jobs, plan, client, progress)
+    jobs = [Job(model, mask) for model in models for mask in masks]
+    results = refit_all(design, jobs, plan, client, progress)
 
     rows = []
     for start in range(0, len(results), len(masks)):
@@ -277,18 +264,6 @@ def with_lengths(plan: Plan, chains: int | None, warmup: int | None, draws: int 
     return dataclasses.replace(plan, **given)
 
 
-class _Job(NamedTuple):
-    model: Model
-    held_out: np.ndarray | None
-    """Marks rows of the design's pairs."""
-
-
-class _Result(NamedTuple):
-    score: Any
-    """The held-out pairs' log densities, or the criteria if no pair was held out."""
-    verdict: Verdict
-
-
 def _refittable(fit: Fit, what: str) -> Fit:
     if not isinstance(fit, Fit):
         raise TypeError(f"Expected the result of glnem_jax.fit, not {type(fit).__name__}.")
@@ -321,7 +296,7 @@ def _checks(verdict: Verdict) -> dict[str, Any]:
     }
 
 
-def _gather(fit: Fit, fold: np.ndarray, results: Sequence[_Result]) -> CrossValidation:
+def _gather(fit: Fit, fold: np.ndarray, results: Sequence[Result]) -> CrossValidation:
     density, rows = np.empty(len(fold)), []
     for k, (score, verdict) in enumerate(results):
         density[fold == k] = score
@@ -333,75 +308,3 @@ def _gather(fit: Fit, fold: np.ndarray, results: Sequence[_Result]) -> CrossVali
         pairs.assign(fold=fold[used], log_density=density[used]),
         pd.DataFrame(rows).rename_axis("fold"),
     )
-
-
-def _refit(
-    design: Design, jobs: Sequence[_Job], plan: Plan, client: Any, progress: bool
-) -> list[_Result]:
-    """Run the jobs with one compiled program, here or on each worker of a cluster."""
-    check_client(client)
-    slots = max(job.model.slots for job in jobs)
-    with tqdm(total=len(jobs), disable=not progress, desc="refitting", unit="fit") as bar:
-        if client is None:
-            return _in_threads(design, jobs, plan, slots, bar)
-        work, results = functools.partial(_run, plan=plan, slots=slots), {}
-        with contextlib.closing(as_finished(client, work, jobs, design)) as finished:
-            for index, result in finished:
-                results[index] = result()
-                bar.update()
-    return [results[index] for index in range(len(jobs))]
-
-
-def _in_threads(
-    design: Design, jobs: Sequence[_Job], plan: Plan, slots: int, bar: tqdm
-) -> list[_Result]:
-    """Run as many jobs at a time as fill the cores."""
-    workers = min(math.ceil((cpu_count() or 1) / plan.chains), len(jobs))
-    together = dataclasses.replace(plan, chains=workers * plan.chains)
-    check_memory(design.network.layout, len(design.terms), slots, together)
-    compiled, stopping = threading.Event(), threading.Event()
-    device = jax.config.jax_default_device  # type: ignore[attr-defined]
-
-    def watch(run: Run, stage: str, done: int, total: int) -> None:
-        if stopping.is_set():
-            raise CancelledError
-        if stage != "compiling":
-            compiled.set()
-
-    def work(index: int) -> _Result:
-        if index:
-            compiled.wait()  # Jobs that start together would each compile the same program.
-        try:
-            with jax.default_device(device):  # The setting is local to each thread.
-                return _run(jobs[index], design, plan, slots, watch)
-        finally:
-            compiled.set()
-
-    with ThreadPoolExecutor(workers) as pool:
-        try:
-            futures = [pool.submit(work, index) for index in range(len(jobs))]
-            for future in as_completed(futures):
-                future.result()
-                bar.update()
-        except BaseException:
-            stopping.set()
-            pool.shutdown(cancel_futures=True)
-            raise
-    return [future.result() for future in futures]
-
-
-def _run(
-    job: _Job, design: Design, plan: Plan, slots: int, watch: Watcher = lambda *_: None
-) -> _Result:
-    pairs = design.pairs
-    if job.held_out is not None:
-        # The prior's scales and the chains' starts are derived afresh from what is left.
-        kept = dataclasses.replace(pairs, outcome=np.where(job.held_out, np.nan, pairs.outcome))
-        design = dataclasses.replace(design, pairs=kept)
-    posterior = bind(job.model, design, slots=slots)
-    run = new_run(posterior, plan)
-    drive(run, posterior, plan, watch)
-    refit = Fit.from_run(design, job.model, plan, run)
-    if job.held_out is None:
-        return _Result(refit.criteria(), refit._chain_verdict)
-    return _Result(predictive_density(refit, pairs.take(job.held_out)), refit._chain_verdict)

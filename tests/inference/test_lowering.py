@@ -6,10 +6,15 @@ import jax
 import numpy as np
 import pytest
 from examples import NAMES, make_family
+from large_examples import edge_list, posteriors
 
 import glnem_jax as gj
 from glnem_jax import core
+from glnem_jax.inference import chain
+from glnem_jax.inference.programs import cast, request
+from glnem_jax.inference.records import record_size
 from glnem_jax.inference.settings import Plan
+from glnem_jax.inference.variational import bound, response
 from glnem_jax.studies import published_design
 from glnem_jax.studies.design import inspect
 from glnem_jax.studies.fits import Task, fit
@@ -76,3 +81,27 @@ def test_a_fit_of_a_study_lowers(platform):
     task = Task(KEYS[0], data, truth, np.int32(1), np.zeros((40, 40), bool))
     recipe = Recipe(Plan(), ranks=(1, 2))
     check(lowered(lambda task: fit(design.model, recipe, True, task), platform, task))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_tiles_lower(platform):
+    def some_draws(key, noise, records, posterior):
+        state = chain.begin(key, noise, posterior)[0]
+        return chain.advance(state, request(2, 2, 1, 0), records, posterior, gj.Sampler())[1]
+
+    posterior = cast(posteriors(edge_list()[0])[1])
+    arrays = cast((np.ones((6, 40)), np.zeros((3, record_size(posterior)))))
+    check(lowered(some_draws, platform, KEYS[0], *arrays, posterior))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_the_variational_fit_lowers(platform):
+    def one_round(key, noise, direction, posterior):
+        factors = bound.advance(bound.begin(noise, posterior), key, 1.0, posterior)[0].factors
+        return response.multiply(direction, noise[:4], factors, posterior)
+
+    posterior = cast(posteriors(edge_list()[0], sampled=True)[1])
+    arrays = cast((np.ones((6, 40)), np.ones(4 + 4 * 40)))
+    check(lowered(one_round, platform, KEYS[0], *arrays, posterior))

@@ -13,6 +13,7 @@ from large_examples import BETA, FORMULA, edge_list
 
 import glnem_jax as gj
 from glnem_jax.data import sparse
+from glnem_jax.inference.variational import response
 from glnem_jax.results.goodness import predictive
 
 NODES = 400
@@ -61,6 +62,11 @@ def test_it_recovers_two_sided_networks(kind):
     assert_recovers(approximate(network), mean)
 
 
+def test_the_intercept_is_covered_although_the_positions_are_not_normal(fit):
+    intercept = fit.summary().loc["beta[Intercept]"]
+    assert intercept["lower"] < BETA[0] < intercept["upper"] < intercept["lower"] + 0.25
+
+
 def test_the_point_estimate_is_the_centre_and_claims_no_intervals(fit, case):
     point = approximate(case[0], "map")
     np.testing.assert_allclose(point.summary()["mean"][:3], fit.summary()["mean"][:3], atol=1e-4)
@@ -89,7 +95,9 @@ def test_at_rank_zero_it_is_least_squares():
         ("negative_binomial", FORMULA, "undirected"),
     ],
 )
-def test_it_agrees_with_the_sampler(family, formula, kind):
+def test_it_agrees_with_the_sampler(family, formula, kind, monkeypatch):
+    # The sampler takes the nodes' prior at its word, so here the approximation must too.
+    monkeypatch.setattr(response, "_NORMAL_QUANTILE", np.inf)
     network = edge_list(kind, 150, shift=1.5)[0]
     found = approximate(network, formula=formula, family=family).summary()
     exact = approximate(network, "mcmc", formula, family=family, chains=2, warmup=400, draws=400)

@@ -13,15 +13,7 @@ from glnem_jax.model.layers.hierarchies import Hierarchy, Longitudinal, Multilay
 from glnem_jax.model.posterior import Posterior, condition
 from glnem_jax.model.sampled import with_sampled_zeros
 from glnem_jax.model.specification import Data, Model
-from glnem_jax.model.structures import Bipartite, Directed, Structure, Symmetric
 from glnem_jax.model.tiles import in_tiles
-
-
-def structure_of(layout: Layout) -> Structure:
-    """Return the latent structure of a network with this layout."""
-    if layout.kind == "bipartite":
-        return Bipartite(layout.shape[0])
-    return (Directed if layout.two_sided else Symmetric)(self_pairs=layout.self_pairs)
 
 
 def hierarchy_of(layout: Layout, feedback: bool, persistence: bool) -> Hierarchy | None:

@@ -8,6 +8,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from glnem_jax.model.structures import Bipartite, Directed, Structure, Symmetric
+
 Kind = Literal["undirected", "directed", "bipartite"]
 SIDES = ("sender", "receiver")
 
@@ -85,6 +87,13 @@ class Layout:
         return self.kind != "undirected"
 
     @property
+    def structure(self) -> Structure:
+        """The geometry of such a network's latent term."""
+        if self.kind == "bipartite":
+            return Bipartite(self.shape[0])
+        return (Directed if self.two_sided else Symmetric)(self_pairs=self.self_pairs)
+
+    @property
     def n_layers(self) -> int:
         """The number of matrices, which is 1 for a single network."""
         return 1 if self.layers is None else len(self.layers)
@@ -134,18 +143,11 @@ class Layout:
 
     @property
     def n_pairs(self) -> int:
-        rows, columns = self.shape
-        if self.kind == "bipartite":
-            return rows * columns * self.n_layers
-        between = rows * (rows - 1) // (1 if self.two_sided else 2)
-        return (between + rows * self.self_pairs) * self.n_layers
+        return self.structure.count_pairs(self.shape) * self.n_layers
 
     def is_pair(self) -> np.ndarray:
         """A grid that marks one cell for each pair."""
-        marks = np.ones(self.shape, bool)
-        if self.kind != "bipartite":
-            np.fill_diagonal(marks, self.self_pairs)
-        return np.broadcast_to(marks if self.two_sided else np.triu(marks), self.grid).copy()
+        return np.broadcast_to(self.structure.is_pair(np.empty(self.shape, bool)), self.grid).copy()
 
     def cells(self, source: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The row and column of each pair of nodes, the same either way round if undirected."""

@@ -11,7 +11,6 @@ from glnem_jax.model.edges import Edges, NodeTerms
 
 from .design import Design, build_design
 from .factors import NeedsEveryPair, factorise
-from .grids import structure_of
 from .layout import Layout
 from .network import Network
 from .pairs import Pairs
@@ -102,9 +101,7 @@ def random_pairs(design: Design, count: int, random: np.random.Generator) -> Pai
     """Return the observed pairs in `count` random cells of a sparse design's grid."""
     layout = design.network.layout
     keys = np.sort(random.choice(cells := math.prod(layout.shape), min(count, cells), False))
-    pairs = pairs_at(
-        design, keys[structure_of(layout).are_pairs(*np.divmod(keys, layout.shape[1]))]
-    )
+    pairs = pairs_at(design, keys[layout.structure.are_pairs(*np.divmod(keys, layout.shape[1]))])
     return pairs.take(~np.isnan(pairs.outcome))
 
 

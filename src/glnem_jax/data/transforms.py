@@ -11,6 +11,8 @@ from formulaic.parser.types import Factor
 from formulaic.utils.stateful_transforms import stateful_transform
 from pandas.api.types import is_numeric_dtype
 
+from glnem_jax.model.edges import FACTORS
+
 TRANSFORMS: dict[str, Any] = transforms.TRANSFORMS
 
 
@@ -56,9 +58,7 @@ def node_terms(source: np.ndarray, target: np.ndarray, n_nodes: int) -> dict[str
     return {
         "sender": at(source),
         "receiver": at(target),
-        "nodesum": numeric(np.add),
-        "absdiff": numeric(lambda first, second: np.abs(first - second)),
-        "product": numeric(np.multiply),
+        **{name: numeric(combine) for name, combine in FACTORS.items() if name != "match"},
         "match": match,
     }
 

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -59,11 +59,27 @@ def request(iterations: int, draws: int, thin: float, gain: float) -> chain.Requ
     return cast(chain.Request(np.int32(iterations), np.int32(draws), float(thin), float(gain)))
 
 
+def shapes_of(tree: Any) -> Any:
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), tree)
+
+
+def start_compiling(
+    pool: ThreadPoolExecutor, lowered: Any, options: dict[str, Any] | None = None
+) -> Future[Any]:
+    """Compile in another thread, in this one's precision, which is a setting of each thread."""
+    is_double = jnp.result_type(float) == np.float64
+
+    def finish() -> Any:
+        with jax.enable_x64(is_double):
+            return lowered.compile(options)
+
+    return pool.submit(finish)
+
+
 def compile_programs(posterior: Posterior, sampler: Sampler) -> Programs:
     """Return programs for any posterior with this one's structure, shapes and types."""
-    leaves, tree = jax.tree.flatten(posterior)
-    shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-    return _compile(tree, shapes, sampler, jax.config.jax_default_device)  # type: ignore[attr-defined]
+    shapes, tree = jax.tree.flatten(shapes_of(posterior))
+    return _compile(tree, tuple(shapes), sampler, jax.config.jax_default_device)  # type: ignore[attr-defined]
 
 
 @functools.lru_cache(maxsize=32)
@@ -85,11 +101,6 @@ def _compile(tree: Any, shapes: tuple[Any, ...], sampler: Sampler, _device: Any)
             rough["xla_cpu_use_fusion_emitters"] = False
     noise = cast(np.zeros((2 * posterior.slots, posterior.nodes)))
     block = cast(jax.tree.map(lambda column: column[0], warmup.schedule(0)))
-    is_double = noise.dtype == np.float64
-
-    def finish(lowered: Any, options: dict[str, Any]) -> Any:
-        with jax.enable_x64(is_double):
-            return lowered.compile(options)
 
     jit: Any = jax.jit
     if posterior.mesh is not None:
@@ -99,9 +110,9 @@ def _compile(tree: Any, shapes: tuple[Any, ...], sampler: Sampler, _device: Any)
     # XLA compiles one program while Python traces the next.
     with ThreadPoolExecutor(3) as pool:
         traced = jit(chain.begin).trace(np.zeros(2, np.uint32), noise, posterior)
-        begin = pool.submit(finish, traced.lower(), rough)
-        state = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), traced.out_info[0])
+        begin = start_compiling(pool, traced.lower(), rough)
+        state = shapes_of(traced.out_info[0])
         lowered = jit(advance).lower(state, request(0, 0, 1, 0), posterior)
-        advancing = pool.submit(finish, lowered, options)
-        retuning = pool.submit(finish, jit(retune).lower(state, block, posterior), rough)
+        advancing = start_compiling(pool, lowered, options)
+        retuning = start_compiling(pool, jit(retune).lower(state, block, posterior), rough)
         return Programs(begin.result(), retuning.result(), advancing.result(), capacity, state)

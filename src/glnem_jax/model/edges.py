@@ -1,6 +1,7 @@
 """A network as its list of edges, with covariates computed from the nodes when they are needed."""
 
 import dataclasses
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, Self
@@ -79,9 +80,12 @@ class Edges:
     covariates: NodeTerms
     offsets: NodeTerms
 
+    @functools.cached_property
+    def _keys(self) -> np.ndarray:
+        return np.ravel_multi_index((self.row, self.column), self.shape)
+
     def outcome_at(self, row: np.ndarray, column: np.ndarray) -> np.ndarray:
         """Return the outcomes of any cells."""
-        listed = np.ravel_multi_index((self.row, self.column), self.shape)
-        keys = np.ravel_multi_index((row, column), self.shape)
+        listed, keys = self._keys, np.ravel_multi_index((row, column), self.shape)
         places = np.minimum(np.searchsorted(listed, keys), len(listed) - 1)
         return np.where(listed[places] == keys, self.outcome[places], 0.0)

@@ -19,7 +19,6 @@ from glnem_jax.model.specification import Data, Model
 # Over time, the intercept's steps are normal with a learned scale, which makes them Student's t.
 INTERCEPT_FREEDOM = 3
 _INTERCEPT_STEP = 0.3
-_MANY_NODES = 256
 # Beyond this many cells, an edge list takes its scales from a sample of its zeros.
 _SURVEYED = 2**18
 
@@ -43,7 +42,7 @@ class Scales(NamedTuple):
     eta_unit: AnyArray
     intercept_step: AnyArray
     first_intercept: AnyArray
-    """Where to start: a large sparse network's intercept is too far from the centre."""
+    """Where to start: a sparse network's intercept is too far from the centre."""
 
 
 def intercept_count(model: Model, shape: tuple[int, ...]) -> int:
@@ -152,7 +151,7 @@ def _scales(
         eta_centre=eta_centre,
         eta_unit=eta_unit,
         intercept_step=_INTERCEPT_STEP * unit,
-        first_intercept=eta_centre + (nodes > _MANY_NODES) * model.family.link.rarity(share),
+        first_intercept=eta_centre + model.family.link.rarity(share),
     )
     return Scales(*(xp.asarray(x, float) for x in scales))
 

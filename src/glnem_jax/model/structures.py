@@ -39,10 +39,6 @@ class Structure(eqx.Module):
         """Cut an array whose last axis is the nodes into its sides."""
 
     @abc.abstractmethod
-    def is_pair(self, like: AnyArray) -> Array:
-        """Return a grid that marks one cell for each pair."""
-
-    @abc.abstractmethod
     def complete(self, grids: Array) -> Array:
         """Fill every cell from the marked ones, with NaN in those that belong to no pair."""
 
@@ -63,13 +59,17 @@ class Structure(eqx.Module):
         """Return the orthonormal vectors and eigenvalues of `interaction(factors, weights)`."""
 
     def are_pairs(self, row: AnyArray, column: AnyArray) -> AnyArray:
-        """Return which of these cells `is_pair` marks."""
+        """Return which of these cells stand for a pair. Each pair has one."""
         xp = namespace(row, column)
         is_kept = (row != column) | getattr(self, "self_pairs", True)
         return is_kept if self.two_sided else is_kept & xp.less_equal(row, column)
 
+    def is_pair(self, like: AnyArray) -> AnyArray:
+        """Return a grid that marks one cell for each pair."""
+        rows, columns = map(namespace(like).arange, like.shape[-2:])
+        return self.are_pairs(rows[:, None], columns)
+
     def count_pairs(self, shape: tuple[int, int]) -> int:
-        """Return how many cells `is_pair` marks."""
         rows, columns = shape
         with_diagonal = rows * columns if self.two_sided else rows * (rows + 1) // 2
         return with_diagonal - rows * (not getattr(self, "self_pairs", True))
@@ -146,9 +146,6 @@ class Symmetric(Structure):
     def split(self, array: AnyArray) -> list[AnyArray]:
         return [array]
 
-    def is_pair(self, like: AnyArray) -> Array:
-        return ~namespace(like).tri(like.shape[-1], k=-int(self.self_pairs), dtype=bool)
-
     def complete(self, grids: Array) -> Array:
         xp, is_pair = namespace(grids), self.is_pair(grids)
         return xp.where(is_pair, grids, xp.where(is_pair.T, grids.swapaxes(-1, -2), xp.nan))
@@ -219,9 +216,6 @@ class Directed(TwoSided):
     def split(self, array: AnyArray) -> list[AnyArray]:
         return namespace(array).split(array, 2, -1)
 
-    def is_pair(self, like: AnyArray) -> Array:
-        return ~namespace(like).eye(like.shape[-1], dtype=bool) | self.self_pairs
-
 
 class Bipartite(TwoSided):
     """A network between `rows` nodes of one kind and any number of another."""
@@ -235,9 +229,6 @@ class Bipartite(TwoSided):
 
     def split(self, array: AnyArray) -> list[AnyArray]:
         return namespace(array).split(array, [self.rows], -1)
-
-    def is_pair(self, like: AnyArray) -> Array:
-        return namespace(like).ones(like.shape[-2:], bool)
 
 
 class Matched(Bipartite):

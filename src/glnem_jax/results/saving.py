@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from glnem_jax.data import Design, Network, Pairs
-from glnem_jax.data.grids import hierarchy_of, structure_of
+from glnem_jax.data.grids import hierarchy_of
 from glnem_jax.data.sparse import edges_of
 from glnem_jax.inference.run import Run, name_leaves
 from glnem_jax.inference.variational.driver import Approximation
@@ -75,7 +75,7 @@ def restore(
         (prior, plan), about, slots = file.settings(), header["family"], header["padded_slots"]
     family = _restore_family(about, family, path).suited_to(pairs.outcome)
     hierarchy = hierarchy_of(network.layout, header["feedback"], saved.has_persistence)
-    parts = {"prior": prior, "structure": structure_of(network.layout), "hierarchy": hierarchy}
+    parts = {"prior": prior, "structure": network.layout.structure, "hierarchy": hierarchy}
     model = Model(family, **header["model"] | parts)
     design: Design = saved if formula is None else saved.rebuild(formula, context)
     fields = {"design": design, "model": model, "plan": plan, "draws": draws, "run": run}

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from glnem_jax.inference.driver import needs_double
-from glnem_jax.inference.programs import cast
+from glnem_jax.inference.programs import cast, shapes_of, start_compiling
 from glnem_jax.inference.records import Draws
 from glnem_jax.inference.settings import Plan
 from glnem_jax.inference.variational import bound, response
@@ -93,21 +93,16 @@ def _compile(
     """Return ways to wait for the three programs, which compile while the earlier ones run."""
 
     def start(traced: Any) -> Callable[[], Any]:
-        def finish(lowered: Any) -> Any:
-            with jax.enable_x64(noise.dtype == np.float64):  # It is local to each thread.
-                return lowered.compile()
-
-        return pool.submit(finish, traced.lower()).result
+        return start_compiling(pool, traced.lower()).result
 
     traced = _begin.trace(noise, posterior)
-    state = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), traced.out_info)
+    state = shapes_of(traced.out_info)
     programs = [start(traced), start(_advance.trace(state, key, cast(1.0), posterior))]
-    size = (
-        posterior.terms + posterior.family.size + state.factors.root.size // (posterior.slots + 1)
-    )
     if method == "map":
         return [*programs, lambda: None]
-    return [*programs, start(_multiply.trace(*cast((np.zeros(size), np.zeros(state.factors.root.shape[1:]))), state.factors, posterior))]
+    offsets = cast(np.zeros(state.factors.root.shape[1:]))
+    direction = cast(np.zeros(posterior.terms + posterior.family.size + offsets.size))
+    return [*programs, start(_multiply.trace(direction, offsets, state.factors, posterior))]
 
 
 _begin, _advance, _multiply = map(jax.jit, (bound.begin, bound.advance, response.multiply))
