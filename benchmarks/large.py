@@ -1,6 +1,6 @@
 """Large networks: exact sampling in tiles, and the variational fit's speed and accuracy.
 
-    python benchmarks/large.py DIRECTORY [exact] [compare] [coverage] [facebook] [scaling]
+    python benchmarks/large.py DIRECTORY [exact] [long] [compare] [coverage] [facebook] [scaling]
 
 Each measurement runs in a fresh process with no compilation cache, and is kept in DIRECTORY, so
 repeating the command resumes it. A fit's seconds run from the network in memory to the result.
@@ -35,7 +35,7 @@ CASES: dict[str, Callable[[int], Case]] = {
     **{f"edges-{n}": lambda seed, n=n: edge_list(seed, n) for n in (1000, 5000, 10**4, 10**5)},
 }
 REPLICATES = 20
-PATIENCE = 740  # Seconds.
+PATIENCE = {"polblogs": 740, "edges-5000": 5400}  # Seconds, until an exact fit is interrupted.
 
 
 def fit_case(case: Case, **options) -> gj.Fit:
@@ -50,16 +50,16 @@ def coefficients(fit: gj.Fit) -> pd.DataFrame:
 
 def whole_fit(name: str, method: str) -> dict:
     case, started = CASES[name](0), time.perf_counter()
-    shorter = {}
-    if (name, method) == ("polblogs", "mcmc"):  # Stopped short, so its ratio is a lower bound.
-        shorter = {"chains": 2, "target_ess": None}
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
-        signal.alarm(PATIENCE)
+    shorter = {"chains": 2, "target_ess": None} if (name, method) == ("polblogs", "mcmc") else {}
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.alarm(PATIENCE.get(name, 0))
     fit = fit_case(case, method=method, **shorter)
     signal.alarm(0)
     found = {"seconds": time.perf_counter() - started, "megabytes": peak_megabytes()}
     found |= {"dimension": int(fit.dimension_probabilities().idxmax())}
     found |= {"converged": bool(fit.verdict.converged), "edges": len(case.network.dyads)}
+    if method == "mcmc":
+        found |= {"verdict": str(fit.verdict), "draws": fit.draws.log_likelihood.size}
     if case.held_out is not None:
         y = case.held_out["y"].to_numpy()
         found["auc"] = auc(fit.predict(case.held_out)["mean"].to_numpy(), y)
@@ -81,18 +81,22 @@ def short_chains(name: str, way: str) -> dict:
     }
 
 
-def replicated(name: str, slab: str = "") -> dict:
-    covered, dimensions, prior = [], [], gj.Prior(slab_scale=1000.0 if slab else None)
+def replicated(name: str) -> dict:
+    covered, errors, deviations, dimensions = [], [], [], []
     for seed in range(1, REPLICATES + 1):
         case = CASES[name](seed)
-        table = coefficients(fit := fit_case(case, method="variational", seed=seed, prior=prior))
+        table = coefficients(fit := fit_case(case, method="variational", seed=seed))
         covered.append((table["lower"] < case.beta) & (case.beta < table["upper"]))
+        errors.append(table["mean"].iloc[0] - case.beta[0])
+        deviations.append(table["sd"].iloc[0])
         dimensions.append(fit.dimension_probabilities().idxmax())
     covered = 100 * np.array(covered)
     return {
         "Coverage (%)": covered.mean(),
         "Slopes (%)": covered[:, 1:].mean(),
         "Intercept (%)": covered[:, 0].mean(),
+        "Intercept's mean error": np.mean(errors),
+        "Its reported sd": np.mean(deviations),
         "Correct dimension (%)": 100 * np.mean(np.equal(dimensions, 3)),
     }
 
@@ -123,14 +127,13 @@ def compare(measure: Callable) -> pd.DataFrame:
 
 
 def coverage(measure: Callable) -> pd.DataFrame:
-    rows = [["published"], ["published-sparse"], ["edges-1000"]]
-    rows += ["published-sparse", "wide-slab"], ["normal-sparse", "wide-slab"]
-    return pd.DataFrame({", ".join(row): measure(replicated, *row) for row in rows}).T
+    names = "published", "published-sparse", "normal-sparse", "edges-1000"
+    return pd.DataFrame({name: measure(replicated, name) for name in names}).T
 
 
-def approximate_only(*names: str) -> Callable[[Callable], pd.DataFrame]:
+def whole_fits(method: str, *names: str) -> Callable[[Callable], pd.DataFrame]:
     def table(measure: Callable) -> pd.DataFrame:
-        rows = {name: measure(whole_fit, name, "variational") for name in names}
+        rows = {name: measure(whole_fit, name, method) for name in names}
         return pd.DataFrame.from_dict(rows, "index").drop(columns=["mean", "sd"])
 
     return table
@@ -138,10 +141,11 @@ def approximate_only(*names: str) -> Callable[[Callable], pd.DataFrame]:
 
 TABLES = {
     "exact": exact,
+    "long": whole_fits("mcmc", "edges-5000"),
     "compare": compare,
     "coverage": coverage,
-    "facebook": approximate_only("facebook_pages"),
-    "scaling": approximate_only("edges-10000", "edges-100000"),
+    "facebook": whole_fits("variational", "facebook_pages"),
+    "scaling": whole_fits("variational", "edges-10000", "edges-100000"),
 }
 
 

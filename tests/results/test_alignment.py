@@ -1,10 +1,12 @@
 import dataclasses
+import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
 from results.examples import made_up
 
+from glnem_jax.inference.run import Progress, Run, select
 from glnem_jax.model.specification import Parameters
 from glnem_jax.results import summaries
 from glnem_jax.results.alignment import align, near_ties
@@ -69,3 +71,17 @@ def test_draws_that_are_empty_or_broken_can_be_aligned():
     assert np.isnan(
         align(dataclasses.replace(draws, parameters=broken)).parameters.eigenvalues
     ).all()
+
+
+def test_gathering_and_aligning_a_large_run_copies_its_positions_once():
+    random = np.random.default_rng(0)
+    values, vectors = random.normal(size=(2, 1000, 4)), random.normal(size=(2, 1000, 4, 2000))
+    draws = made_up(Parameters(np.zeros((2, 1000, 1)), values, vectors), random)
+    pieces = [tuple(select(draws, (k, np.s_[at : at + 500])) for at in (0, 500)) for k in (0, 1)]
+    run = Run([Progress({}, 0, own) for own in pieces], 1000, True)
+    tracemalloc.start()
+    aligned = align(run.split()[0], overwrite=True)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * vectors.nbytes
+    np.testing.assert_array_equal(aligned.parameters.vectors, align(draws).parameters.vectors)

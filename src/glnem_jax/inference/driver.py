@@ -95,14 +95,14 @@ class _Driver:
                 self._in_threads(self._draw_chain, status)
             if plan.target_ess is None or run.stored < run.wanted:
                 return
-            verdict = judge(run.draws(), plan.target_ess)
+            verdict = judge(run.draws(positions=False), plan.target_ess)
             if verdict.converged or min(map(self._budget, run.chains)) <= 0:
                 return
             shortfall = plan.target_ess / max(verdict.smallest_ess, 1)
             wanted = math.ceil(run.wanted * np.clip(1.1 * shortfall, 1.25, 2))
             # Every chain stands at a draw, where the lift can change without biasing the next.
             chains, thin = self._pooled(), run.thin
-            if wanted > 2 * max(plan.draws, plan.target_ess * 4 / plan.chains):
+            if wanted > max(2 * plan.draws, 4 * plan.target_ess / plan.chains):
                 # Halving bounds the memory, and draws this correlated lose little by it.
                 kept = slice((run.wanted - 1) % 2, None, 2)
                 chains = [c._replace(pieces=(_thinned(c, kept),)) for c in chains]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -22,6 +23,13 @@ class Progress(NamedTuple):
     @property
     def stored(self) -> int:
         return sum(len(piece.log_likelihood) for piece in self.pieces)
+
+    def first(self, count: int) -> Iterator[Draws]:
+        """Yield the pieces, cut short to hold the first `count` draws, without copying them."""
+        for piece in self.pieces:
+            length = len(piece.log_likelihood)
+            yield piece if length <= count else select(piece, slice(count))
+            count = max(count - length, 0)
 
     def joined(self) -> Draws:
         return jax.tree.map(lambda *parts: np.concatenate(parts), *self.pieces)
@@ -51,10 +59,18 @@ class Run:
         """The number of draws that every chain has."""
         return min(chain.stored for chain in self.chains)
 
-    def draws(self) -> Draws:
-        """Return the draws that every chain has, with axes (chain, draw)."""
-        count, chains = self.stored, [chain.joined() for chain in self.chains]
-        return jax.tree.map(lambda *leaves: np.stack([leaf[:count] for leaf in leaves]), *chains)
+    def draws(self, count: int | None = None, *, positions: bool = True) -> Draws:
+        """Return a copy of `count` draws, or all that every chain has, with axes (chain, draw).
+
+        Without `positions`, which take nearly all the room, the vectors have no nodes.
+        """
+        count = self.stored if count is None else count
+        pieces = [piece for chain in self.chains for piece in chain.first(count)]
+        if not positions:
+            pieces = [_without_positions(piece) for piece in pieces]
+        return jax.tree.map(
+            lambda *x: np.concatenate(x).reshape(len(self.chains), count, *x[0].shape[1:]), *pieces
+        )
 
     def with_draws(self, draws: Draws | None) -> "Run":
         """Return a copy that holds these draws, with axes (chain, draw), or none."""
@@ -72,8 +88,9 @@ class Run:
             is_ahead = chain.stored > count
             rest = [jax.tree.map(lambda x: x[count:].copy(), chain.joined())] if is_ahead else []
             chains.append(chain._replace(pieces=tuple(rest)))
-        draws = select(self.draws(), np.s_[:, :count])
-        return draws, dataclasses.replace(self, chains=chains, timings=dict(self.timings))
+        return self.draws(count), dataclasses.replace(
+            self, chains=chains, timings=dict(self.timings)
+        )
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Return the run as named arrays, one of them a JSON header. None needs pickling."""
@@ -116,6 +133,11 @@ def name_leaves(tree: Any) -> dict[str, np.ndarray]:
 def fill_leaves(like: Any, leaves: dict[str, np.ndarray]) -> Any:
     """Undo `name_leaves`, given any pytree of the same structure."""
     return jax.tree.map_with_path(lambda path, _: leaves[_name(path)], like)
+
+
+def _without_positions(draws: Draws) -> Draws:
+    parameters = dataclasses.replace(draws.parameters, vectors=draws.parameters.vectors[..., :0])
+    return dataclasses.replace(draws, parameters=parameters)
 
 
 def _name(path: Any) -> str:

@@ -15,6 +15,7 @@ from glnem_jax.results.predictor import evenly
 
 _REFERENCE_DRAWS = 200
 _PASSES = 4
+_BLOCK = 2**22
 _KINSHIP = 0.01  # Lets size and sign decide between dimensions that resemble no reference.
 _TIE_WIDTH = 3.0  # In posterior standard deviations of the gap between two eigenvalues.
 
@@ -32,10 +33,13 @@ class _Terms(NamedTuple):
     def take(self, draws: np.ndarray) -> "_Terms":
         return _Terms(*(array[draws] for array in self))
 
-    def permuted(self, order: np.ndarray) -> "_Terms":
-        draw, layer = np.ogrid[: len(order), : self.values.shape[1]]
-        cells = draw[..., None], layer[..., None], order[:, None]
-        return _Terms(self.values[cells], self.vectors[cells], self.slots[draw, order])
+    def permute(self, order: np.ndarray) -> None:
+        """Reorder each draw's dimensions, a few draws at a time so that no copy is large."""
+        layer = np.arange(self.values.shape[1])[:, None]
+        for draw in np.array_split(np.arange(len(order)), self.vectors.size // _BLOCK + 1):
+            cells = draw[:, None, None], layer, order[draw, None]
+            self.values[draw], self.vectors[draw] = self.values[cells], self.vectors[cells]
+            self.slots[draw] = self.slots[draw[:, None], order[draw]]
 
     def reflect(self, flips: list[np.ndarray], sides: list[slice]) -> None:
         """Turn round the (draw, rank) vectors marked on each side, without changing the terms."""
@@ -45,21 +49,24 @@ class _Terms(NamedTuple):
         self.values[...] *= signs[0] * signs[-1]
 
 
-def align(draws: Draws, rows: int | None = None) -> Draws:
+def align(draws: Draws, rows: int | None = None, *, overwrite: bool = False) -> Draws:
     """Return draws with axes (chain, draw) whose dimensions all match one reference.
 
     Each draw is only permuted and reflected, so U Lambda U' is exactly what it was. Inactive
     vectors become 0. Dimensions are ordered by how often they are active, and then by size.
 
     All the layers of a draw move together. Two-sided layers need the number of `rows`, as their
-    eigenvalues have signs, which lets U turn round without V.
+    eigenvalues have signs, which lets U turn round without V. With `overwrite`, the arrays of
+    `draws` are reused, and it must not be read again.
     """
     parameters, layers = draws.parameters, draws.parameters.layers
     shape, total = parameters.vectors.shape, draws.log_likelihood.size
     if not shape[-2]:
         return draws
-    values = np.asarray(parameters.eigenvalues).reshape(total, -1, shape[-2])
-    vectors = np.asarray(parameters.vectors).reshape(total, -1, *shape[-2:])
+    values = np.array(parameters.eigenvalues).reshape(total, -1, shape[-2])
+    vectors = np.array(parameters.vectors, copy=None if overwrite else True).reshape(
+        total, -1, *shape[-2:]
+    )
     count, sides = values.shape[1], [slice(None)]
     if layers is not None and draws.two_sided:
         if rows is None:
@@ -70,8 +77,8 @@ def align(draws: Draws, rows: int | None = None) -> Draws:
         vectors = np.concatenate(
             [vectors, np.reshape(layers.mean_vectors, vectors[:, :1].shape)], 1
         )
-    terms = _Terms(values, vectors, np.broadcast_to(np.arange(shape[-2]), (total, shape[-2])))
-    values, vectors, slots = _arranged(terms, np.asarray(draws.log_likelihood).ravel(), sides)
+    slots = np.tile(np.arange(shape[-2]), (total, 1))
+    _arrange(_Terms(values, vectors, slots), np.asarray(draws.log_likelihood).ravel(), sides)
 
     found: dict[str, Any] = {
         "eigenvalues": values[:, :count].reshape(shape[:-1]) + 0.0,  # Not -0.
@@ -134,29 +141,30 @@ def position_draws(
     return positions
 
 
-def _arranged(terms: _Terms, log_likelihood: np.ndarray, sides: list[slice]) -> _Terms:
+def _arrange(terms: _Terms, log_likelihood: np.ndarray, sides: list[slice]) -> None:
     # A canonical start makes the result the same however the draws were arranged before.
-    terms = terms.permuted(np.argsort(-np.abs(terms.values).sum(1), axis=1, kind="stable"))
+    terms.permute(np.argsort(-np.abs(terms.values).sum(1), axis=1, kind="stable"))
     terms.vectors[...] *= np.expand_dims(terms.values.any(1), (1, 3))
     terms.reflect([terms.vectors[:, 0, :, side][..., 0] < 0 for side in sides], sides)
 
     few = evenly(len(log_likelihood), _REFERENCE_DRAWS)
     reference = terms.take(few[[np.argmax(log_likelihood[few])]])
+    some = terms.take(few)
     for _ in range(_PASSES):
-        some = _match(terms.take(few), reference, sides)
+        _match(some, reference, sides)
         directions = np.concatenate([_unit(some.vectors[..., side].sum(0)) for side in sides], -1)
         reference = reference._replace(values=some.values.mean(0)[None], vectors=directions[None])
     # The largest entry of each vector is positive, and so is the sum of two-sided eigenvalues.
     first = reference.vectors[..., sides[0]].sum(1)
     flip = np.take_along_axis(first, np.abs(first).argmax(-1)[..., None], -1)[..., 0] < 0
     reference.reflect([flip, flip ^ (reference.values.sum(1) < 0)][: len(sides)], sides)
-    terms = _match(terms, reference, sides)
+    _match(terms, reference, sides)
 
     order = np.lexsort((-np.abs(terms.values).sum((0, 1)), -terms.values.any(1).sum(0)))
-    return terms.permuted(np.broadcast_to(order, terms.slots.shape))
+    terms.permute(np.broadcast_to(order, terms.slots.shape))
 
 
-def _match(terms: _Terms, reference: _Terms, sides: list[slice]) -> _Terms:
+def _match(terms: _Terms, reference: _Terms, sides: list[slice]) -> None:
     """Arrange each draw so that its terms lambda u u' are closest to the reference's."""
     overlaps = [terms.vectors[..., s] @ reference.vectors[..., s].swapaxes(2, 3) for s in sides]
     sizes = terms.values[..., None].astype(float) * reference.values[:, :, None]
@@ -164,10 +172,9 @@ def _match(terms: _Terms, reference: _Terms, sides: list[slice]) -> _Terms:
     scores = (sizes * overlaps[0] * overlaps[-1] + kinship).sum(1)
     scores = np.nan_to_num(scores, posinf=0, neginf=0)  # One broken replicate must not end a batch.
     order = np.array([linear_sum_assignment(cost)[1] for cost in -scores.swapaxes(1, 2)])
-    terms = terms.permuted(order)
+    terms.permute(order)
     matched = [np.take_along_axis(x.sum(1), order[:, None], 1)[:, 0] for x in overlaps]
     terms.reflect([overlap < 0 for overlap in matched], sides)
-    return terms
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:

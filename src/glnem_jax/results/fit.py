@@ -73,14 +73,16 @@ class Fit:
         """Return the fit that a finished or interrupted run amounts to."""
         draws, rest = run.split()
         slots, rows = draws.parameters.eigenvalues.shape[-1], design.network.layout.shape[0]
-        return cls(design, model, plan, align(_checked(draws, model), rows), rest, slots)
+        aligned = align(_checked(draws, model), rows, overwrite=True)
+        return cls(design, model, plan, aligned, rest, slots)
 
     @classmethod
     def _from_approximation(
         cls, design: Design, model: Model, plan: Plan, draws: Draws, approximation: Approximation
     ) -> "Fit":
         """Return the fit that `approximate` found."""
-        return cls(design, model, plan, align(draws), Run([], 0, False), None, approximation)
+        aligned = align(draws, overwrite=True)
+        return cls(design, model, plan, aligned, Run([], 0, False), None, approximation)
 
     @property
     def method(self) -> str:
@@ -439,7 +441,7 @@ class Fit:
         more, rest = run.split(min(run.stored, draws))
         parts = self.draws, _checked(more, self.model)
         joined = jax.tree.map(lambda *leaves: np.concatenate(leaves, 1), *parts)
-        aligned = align(joined, self.design.network.layout.shape[0])
+        aligned = align(joined, self.design.network.layout.shape[0], overwrite=True)
         return dataclasses.replace(self, draws=aligned, run=rest)
 
     def _by_layer(self, table: Callable[[Draws], pd.DataFrame]) -> pd.DataFrame:
