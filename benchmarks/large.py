@@ -1,6 +1,6 @@
 """Large networks: exact sampling in tiles, and the variational fit's speed and accuracy.
 
-    python benchmarks/large.py DIRECTORY [exact] [long] [compare] [coverage] [facebook] [scaling]
+    python benchmarks/large.py DIRECTORY [exact] [memory] [compare] [coverage] [facebook] [scaling]
 
 Each measurement runs in a fresh process with no compilation cache, and is kept in DIRECTORY, so
 repeating the command resumes it. A fit's seconds run from the network in memory to the result.
@@ -35,7 +35,7 @@ CASES: dict[str, Callable[[int], Case]] = {
     **{f"edges-{n}": lambda seed, n=n: edge_list(seed, n) for n in (1000, 5000, 10**4, 10**5)},
 }
 REPLICATES = 20
-PATIENCE = {"polblogs": 740, "edges-5000": 5400}  # Seconds, until an exact fit is interrupted.
+PATIENCE = 740  # Seconds.
 
 
 def fit_case(case: Case, **options) -> gj.Fit:
@@ -52,14 +52,12 @@ def whole_fit(name: str, method: str) -> dict:
     case, started = CASES[name](0), time.perf_counter()
     shorter = {"chains": 2, "target_ess": None} if (name, method) == ("polblogs", "mcmc") else {}
     signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.alarm(PATIENCE.get(name, 0))
+    signal.alarm(PATIENCE if shorter else 0)
     fit = fit_case(case, method=method, **shorter)
     signal.alarm(0)
     found = {"seconds": time.perf_counter() - started, "megabytes": peak_megabytes()}
     found |= {"dimension": int(fit.dimension_probabilities().idxmax())}
     found |= {"converged": bool(fit.verdict.converged), "edges": len(case.network.dyads)}
-    if method == "mcmc":
-        found |= {"verdict": str(fit.verdict), "draws": fit.draws.log_likelihood.size}
     if case.held_out is not None:
         y = case.held_out["y"].to_numpy()
         found["auc"] = auc(fit.predict(case.held_out)["mean"].to_numpy(), y)
@@ -79,6 +77,14 @@ def short_chains(name: str, way: str) -> dict:
         "For each pair (ns)": 1e9 * gradient / case.network.n_pairs,
         "Peak memory (MB)": peak_megabytes(),
     }
+
+
+def fullest_run(name: str) -> dict:
+    """Hold as many draws as a default fit ever does. Short paths save time, and no memory."""
+    lengths = {"warmup": 50, "max_iterations": 610, "sampler": gj.Sampler(max_steps=4)}
+    fit = fit_case(CASES[name](0), link="logit", **lengths)
+    str(fit)
+    return {"Draws": fit.draws.log_likelihood.size, "Peak memory (MB)": peak_megabytes()}
 
 
 def replicated(name: str) -> dict:
@@ -131,9 +137,9 @@ def coverage(measure: Callable) -> pd.DataFrame:
     return pd.DataFrame({name: measure(replicated, name) for name in names}).T
 
 
-def whole_fits(method: str, *names: str) -> Callable[[Callable], pd.DataFrame]:
+def approximate_only(*names: str) -> Callable[[Callable], pd.DataFrame]:
     def table(measure: Callable) -> pd.DataFrame:
-        rows = {name: measure(whole_fit, name, method) for name in names}
+        rows = {name: measure(whole_fit, name, "variational") for name in names}
         return pd.DataFrame.from_dict(rows, "index").drop(columns=["mean", "sd"])
 
     return table
@@ -141,11 +147,11 @@ def whole_fits(method: str, *names: str) -> Callable[[Callable], pd.DataFrame]:
 
 TABLES = {
     "exact": exact,
-    "long": whole_fits("mcmc", "edges-5000"),
+    "memory": lambda measure: pd.DataFrame({"edges-5000": measure(fullest_run, "edges-5000")}).T,
     "compare": compare,
     "coverage": coverage,
-    "facebook": whole_fits("variational", "facebook_pages"),
-    "scaling": whole_fits("variational", "edges-10000", "edges-100000"),
+    "facebook": approximate_only("facebook_pages"),
+    "scaling": approximate_only("edges-10000", "edges-100000"),
 }
 
 
