@@ -1,3 +1,4 @@
+import math
 import os
 import re
 import subprocess
@@ -55,6 +56,30 @@ def test_fit_prints_warns_and_saves(folder, capsys):
     assert_same_draws(saved, short_fit(gj.Network.from_dyads("dyads.csv", nodes="nodes.csv")))
 
 
+def test_a_large_edge_list_is_refused_and_then_approximated(folder, capsys):
+    ring = pd.Series(range(1600))
+    pd.DataFrame({"source": ring, "target": (ring + 1) % 1600}).to_csv("ring.csv", index=False)
+    command = [
+        "fit",
+        "ring.csv",
+        "--edges",
+        "--formula",
+        "y~1",
+        "--family",
+        "bernoulli",
+        "--rank",
+        "0",
+        "--seed",
+        "0",
+    ]
+    assert cli.main([*command, "--max-hours", "0.0001"]) == 1
+    assert re.search("--method variational.*raise --max-hours", capsys.readouterr().err)
+    assert cli.main([*command, "--method", "map", "--out", "fit.nc"]) == 0
+    assert "Method:     map (approximate)" in capsys.readouterr().out
+    intercept = gj.load("fit.nc").summary().loc["beta[Intercept]", "mean"]
+    assert intercept == pytest.approx(math.log(2 / 1597), abs=0.02)
+
+
 @pytest.mark.parametrize(
     ("file", "flags", "message"),
     [
@@ -71,6 +96,8 @@ def test_fit_prints_warns_and_saves(folder, capsys):
         ("dyads.csv", "--source-nodes nodes.csv", "go with --bipartite"),
         ("dyads.csv", "--bipartite", "with --source-nodes and --target-nodes"),
         ("dyads.csv", "--bipartite --self-pairs", "Leave out --self-pairs"),
+        ("dyads.csv", "--method map --checkpoint run", "--checkpoint is for --method mcmc"),
+        ("dyads.csv", "--max-hours 0", "--max-hours must be positive"),
         ("dyads.csv", "--out missing/fit.nc", "does not exist"),
         ("dyads.csv", "--out .", "is a folder"),
         ("dyads.csv", "--out ./dyads.csv", "would overwrite"),

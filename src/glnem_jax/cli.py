@@ -52,9 +52,7 @@ _ADVICE = {
         lambda m: f"{_flag(m[1])} "
     ),
     r", or pass an ordered pandas Categorical": "",
-    r"^(max_rank|rank|chains|warmup|draws|target_\w+|max_iterations|seed)(?= must)": (
-        lambda m: _flag(m[1])
-    ),
+    r"^(rank|chains|warmup|draws|target_\w+|max_\w+|seed)(?= must)": (lambda m: _flag(m[1])),
     r"(--[a-z-]+) (?=[ .])": r"\1",
 }
 

@@ -72,6 +72,10 @@ def test_the_point_estimate_is_the_centre_and_claims_no_intervals(fit, case):
     np.testing.assert_allclose(point.summary()["mean"][:3], fit.summary()["mean"][:3], atol=1e-4)
     assert point.summary()[["sd", "lower", "upper"]].isna().all(axis=None)
     assert point.top_pairs(1)[["lower", "upper"]].isna().all(axis=None)
+    assert point.positions(sd=True).isna().all(axis=None)
+    plt.switch_backend("agg")
+    assert point.plot.coefficients().get_xlabel() == "point estimate"
+    plt.close("all")
     assert "Approximate: this is a point estimate" in str(point)
 
 

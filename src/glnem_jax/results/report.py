@@ -74,7 +74,8 @@ def _parts(fit: "Fit") -> list[str | pd.DataFrame]:
 def _describe_draws(fit: "Fit") -> str:
     chains, draws = fit.draws.log_likelihood.shape
     if fit.approximation is not None:
-        return f"Method:     {fit.method} (approximate); {counted(draws, 'draw')}"
+        count = "" if fit.method == "map" else f"; {counted(draws, 'draw')}"
+        return f"Method:     {fit.method} (approximate){count}"
     thinning = f", one in {fit.run.thin} iterations" if fit.run.thin > 1 else ""
     divergent = fit.draws.statistics["diverging"].sum()
     return f"Draws:      {counted(chains, 'chain')} of {draws:,}{thinning}; {divergent:,} divergent"

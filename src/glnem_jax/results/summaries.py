@@ -143,7 +143,8 @@ def positions(
     turned = position_draws(eigenvalues[:, :used], vectors[:, :used], scaled)
     kept = int((active.mean(0)[:used] >= min_inclusion).sum())
     columns = [(np.std if sd else np.mean)(turned[active[:, k], k], axis=0) for k in range(kept)]
-    return pd.DataFrame(np.reshape(columns, (kept, len(labels))).T, labels, rank_labels(kept))
+    table = pd.DataFrame(np.reshape(columns, (kept, len(labels))).T, labels, rank_labels(kept))
+    return table * np.nan if sd and len(active) == 1 else table
 
 
 def node_effects(draws: Draws, labels: pd.Index, level: float) -> pd.DataFrame:

@@ -75,7 +75,7 @@ def eigenvalues(fit: "Fit", level: float, ax: Axes | None) -> Axes:
     ticks = [f"{k}\n{p:.0%}" for k, p in table["inclusion"].items()]
     ax.set_xticks(table.index, ticks, size="medium" if len(table) < 7 else "x-small")
     ax.set(xlim=(0.4, table.index[-1] + 0.6), xlabel="dimension, and how often it is active")
-    ax.set_ylabel(f"{'s' if two_sided else 'λ'} when active, with {100 * level:g}% interval")
+    ax.set_ylabel(_describe(fit, f"{'s' if two_sided else 'λ'} when active", level))
     if not two_sided:
         legend_above(ax, list(kinds.values()), list(kinds))
     return ax
@@ -102,5 +102,11 @@ def coefficients(fit: "Fit", terms: Sequence[str] | None, level: float, ax: Axes
     ax.set_yticks(rows, chosen, **LITERAL)
     ax.margins(x=0.08)
     ax.set_ylim(len(chosen) - 0.5, -0.7)
-    ax.set_xlabel(f"posterior mean, with {100 * level:g}% interval")
+    ax.set_xlabel(_describe(fit, "posterior mean", level))
     return ax
+
+
+def _describe(fit: "Fit", estimate: str, level: float) -> str:
+    return (
+        "point estimate" if fit.method == "map" else f"{estimate}, with {100 * level:g}% interval"
+    )
