@@ -79,6 +79,16 @@ def test_the_point_estimate_is_the_centre_and_claims_no_intervals(fit, case):
     assert "Approximate: this is a point estimate" in str(point)
 
 
+def test_a_random_graph_has_no_dimension_and_next_to_no_node_effects():
+    network = gj.Network.from_networkx(nx.fast_gnp_random_graph(600, 0.02, seed=0))
+    options = {"formula": "y ~ 1", "family": "bernoulli", "node_effects": True}
+    summary = approximate(network, draws=100, **options).summary()
+    assert summary.loc["dimension", "mean"] == 0
+    # Degrees near 12 at 600 nodes cannot reveal a scale below about 0.08.
+    assert summary.loc["node_scale", "lower"] < 0.06
+    assert summary.loc["node_scale", "mean"] < 0.11
+
+
 def test_at_rank_zero_it_is_least_squares():
     random = np.random.default_rng(0)
     i, j = np.triu_indices(40, 1)

@@ -80,7 +80,7 @@ def test_gathering_and_aligning_a_large_run_copies_its_positions_once():
     pieces = [tuple(select(draws, (k, np.s_[at : at + 500])) for at in (0, 500)) for k in (0, 1)]
     run = Run([Progress({}, 0, own) for own in pieces], 1000, True)
     tracemalloc.start()
-    aligned = align(run.split()[0], overwrite=True)
+    aligned = align(run.take(), overwrite=True)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1.5 * vectors.nbytes

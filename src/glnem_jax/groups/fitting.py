@@ -167,5 +167,5 @@ def _fit(
     posterior = modelling.bind(model, data)
     run = new_run(posterior, plan)
     complete(run, posterior, plan, progress)
-    found, run = run.split()
+    found = run.take()
     return GroupFit(data, model, plan, aligned(from_core(found, data, pooling), table.members), run)

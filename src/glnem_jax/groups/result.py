@@ -234,10 +234,10 @@ class GroupFit:
         )
         plan = dataclasses.replace(self.plan, target_ess=None)
         complete(run, bind(self.model, self.data), plan, progress)
-        more, rest = run.split(min(run.stored, draws))
+        more = run.take(min(run.stored, draws))
         parts = self.draws, from_core(more, self.data, self.pooling)
         joined = jax.tree.map(lambda *leaves: np.concatenate(leaves, 1), *parts)
-        return dataclasses.replace(self, draws=aligned(joined, self.table.members), run=rest)
+        return dataclasses.replace(self, draws=aligned(joined, self.table.members), run=run)
 
     @functools.cached_property
     def _mean_signal(self) -> np.ndarray:

@@ -151,8 +151,9 @@ class _Driver:
             )
             started, before = time.perf_counter(), int(progress.state["iteration"])
             chain, records, count = programs.advance(chain, asked, self.posterior)
-            state, rows = name_leaves(chain), np.array(np.asarray(records)[: int(count)])
+            state, rows = name_leaves(chain), np.asarray(records)[: int(count)]
             piece = unpack(rows, self.host, run.constant, state["evidence.rounding"])
+            piece = jax.tree.map(np.array, piece)  # A view would keep the whole buffer alive.
             run.chains[index] = progress = Progress(
                 state, progress.blocks, (*progress.pieces, piece)
             )

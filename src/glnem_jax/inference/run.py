@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -24,12 +23,16 @@ class Progress(NamedTuple):
     def stored(self) -> int:
         return sum(len(piece.log_likelihood) for piece in self.pieces)
 
-    def first(self, count: int) -> Iterator[Draws]:
-        """Yield the pieces, cut short to hold the first `count` draws, without copying them."""
+    def cut(self, count: int) -> tuple[tuple[Draws, ...], tuple[Draws, ...]]:
+        """Return views of the pieces that hold the first `count` draws, and of the rest."""
+        first, rest = [], []
         for piece in self.pieces:
             length = len(piece.log_likelihood)
-            yield piece if length <= count else select(piece, slice(count))
+            first.append(piece if length <= count else select(piece, slice(count)))
+            if length > count:
+                rest.append(select(piece, slice(count, None)))
             count = max(count - length, 0)
+        return tuple(first), tuple(rest)
 
     def joined(self) -> Draws:
         return jax.tree.map(lambda *parts: np.concatenate(parts), *self.pieces)
@@ -59,18 +62,15 @@ class Run:
         """The number of draws that every chain has."""
         return min(chain.stored for chain in self.chains)
 
-    def draws(self, count: int | None = None, *, positions: bool = True) -> Draws:
-        """Return a copy of `count` draws, or all that every chain has, with axes (chain, draw).
+    def draws(self, *, positions: bool = True) -> Draws:
+        """Return a copy of the draws that every chain has, with axes (chain, draw).
 
         Without `positions`, which take nearly all the room, the vectors have no nodes.
         """
-        count = self.stored if count is None else count
-        pieces = [piece for chain in self.chains for piece in chain.first(count)]
+        chains = list(self.chains)
         if not positions:
-            pieces = [_without_positions(piece) for piece in pieces]
-        return jax.tree.map(
-            lambda *x: np.concatenate(x).reshape(len(self.chains), count, *x[0].shape[1:]), *pieces
-        )
+            chains = [c._replace(pieces=tuple(map(_without_positions, c.pieces))) for c in chains]
+        return dataclasses.replace(self, chains=chains).take()
 
     def with_draws(self, draws: Draws | None) -> "Run":
         """Return a copy that holds these draws, with axes (chain, draw), or none."""
@@ -80,17 +80,20 @@ class Run:
         ]
         return dataclasses.replace(self, chains=chains, timings=dict(self.timings))
 
-    def split(self, count: int | None = None) -> tuple[Draws, "Run"]:
-        """Return each chain's first `count` draws, and the run with those that are left over."""
-        count = self.stored if count is None else count
-        chains = []
-        for chain in self.chains:
-            is_ahead = chain.stored > count
-            rest = [jax.tree.map(lambda x: x[count:].copy(), chain.joined())] if is_ahead else []
-            chains.append(chain._replace(pieces=tuple(rest)))
-        return self.draws(count), dataclasses.replace(
-            self, chains=chains, timings=dict(self.timings)
+    def take(self, count: int | None = None) -> Draws:
+        """Remove and return each chain's first `count` draws, or as many as every chain has.
+
+        They move one chain at a time, so that a large run is never held twice.
+        """
+        shape = len(self.chains), self.stored if count is None else count
+        taken = jax.tree.map(
+            lambda x: np.empty(shape + x.shape[1:], x.dtype), self.chains[0].pieces[0]
         )
+        for index, chain in enumerate(self.chains):
+            first, rest = chain.cut(shape[1])
+            jax.tree.map(lambda to, *x: np.concatenate(x, out=to), select(taken, index), *first)
+            self.chains[index] = chain._replace(pieces=jax.tree.map(np.copy, rest))
+        return taken
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Return the run as named arrays, one of them a JSON header. None needs pickling."""

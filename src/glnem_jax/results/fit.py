@@ -70,11 +70,11 @@ class Fit:
 
     @classmethod
     def from_run(cls, design: Design, model: Model, plan: Plan, run: Run) -> "Fit":
-        """Return the fit that a finished or interrupted run amounts to."""
-        draws, rest = run.split()
+        """Return the fit that a finished or interrupted run amounts to, taking its draws."""
+        draws = run.take()
         slots, rows = draws.parameters.eigenvalues.shape[-1], design.network.layout.shape[0]
         aligned = align(_checked(draws, model), rows, overwrite=True)
-        return cls(design, model, plan, aligned, rest, slots)
+        return cls(design, model, plan, aligned, run, slots)
 
     @classmethod
     def _from_approximation(
@@ -438,11 +438,11 @@ class Fit:
         )
         posterior = bind(self.model, self.design, slots=self.padded_slots)
         complete(run, posterior, dataclasses.replace(self.plan, target_ess=None), progress)
-        more, rest = run.split(min(run.stored, draws))
+        more = run.take(min(run.stored, draws))
         parts = self.draws, _checked(more, self.model)
         joined = jax.tree.map(lambda *leaves: np.concatenate(leaves, 1), *parts)
         aligned = align(joined, self.design.network.layout.shape[0], overwrite=True)
-        return dataclasses.replace(self, draws=aligned, run=rest)
+        return dataclasses.replace(self, draws=aligned, run=run)
 
     def _by_layer(self, table: Callable[[Draws], pd.DataFrame]) -> pd.DataFrame:
         return summaries.by_layer(self.draws, self.design.network.layers, table)

@@ -19,10 +19,11 @@ from glnem_jax.inference.records import Draws
 from glnem_jax.model.specification import Model
 from glnem_jax.model.ssibp import SSIBP
 from glnem_jax.results.alignment import position_draws
-from glnem_jax.results.predictor import flatten, in_layer
+from glnem_jax.results.predictor import evenly, flatten, in_layer
 
 ESTIMATES = ["mean", "sd", "lower", "upper"]
 _DRAWS_AT_ONCE = 256
+_POSITION_NUMBERS, _FEWEST_DRAWS = 2**23, 200
 
 
 def tails(level: float) -> np.ndarray:
@@ -135,16 +136,27 @@ def dimensions(draws: Draws, level: float) -> pd.DataFrame:
 def positions(
     draws: Draws, labels: pd.Index, sd: bool, scaled: bool, min_inclusion: float
 ) -> pd.DataFrame:
-    parameters = flatten(draws)
-    eigenvalues, vectors = np.asarray(parameters.eigenvalues), np.asarray(parameters.vectors)
-    active = eigenvalues != 0
+    inclusion = (np.asarray(draws.parameters.eigenvalues) != 0).mean((0, 1))
     # Dimensions are in order of inclusion, so the ones that are ever active come first.
-    used = int(active.any(0).sum())
-    turned = position_draws(eigenvalues[:, :used], vectors[:, :used], scaled)
-    kept = int((active.mean(0)[:used] >= min_inclusion).sum())
+    used = int(np.count_nonzero(inclusion))
+    turned, active = turned_positions(draws, used, scaled)
+    kept = int((inclusion[:used] >= min_inclusion).sum())
     columns = [(np.std if sd else np.mean)(turned[active[:, k], k], axis=0) for k in range(kept)]
     table = pd.DataFrame(np.reshape(columns, (kept, len(labels))).T, labels, rank_labels(kept))
     return table * np.nan if sd and len(active) == 1 else table
+
+
+def turned_positions(draws: Draws, used: int, scaled: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return the first dimensions' `position_draws`, and where they are active.
+
+    A large fit is thinned, but keeps a draw of each dimension.
+    """
+    parameters = flatten(draws)
+    eigenvalues = np.asarray(parameters.eigenvalues)[:, :used]
+    vectors = np.asarray(parameters.vectors)[:, :used]
+    some = evenly(len(vectors), max(_POSITION_NUMBERS // max(vectors[0].size, 1), _FEWEST_DRAWS))
+    some = np.union1d(some, (eigenvalues != 0).argmax(0))
+    return position_draws(eigenvalues[some], vectors[some], scaled), eigenvalues[some] != 0
 
 
 def node_effects(draws: Draws, labels: pd.Index, level: float) -> pd.DataFrame:

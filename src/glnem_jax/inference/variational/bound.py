@@ -81,6 +81,8 @@ class State(NamedTuple):
     factors: Factors
     curvature: Array
     """The likelihood's at each node, as the upper triangle over its coordinates."""
+    information: Array
+    """The likelihood's about each node's effect, once its position gives way."""
     moments: optax.OptState
     steps: Array
 
@@ -106,7 +108,8 @@ def begin(noise: Array, posterior: Posterior) -> State:
     signs = jnp.where(point.eigenvalues < 0, -unit, unit)
     factors = Factors(mean, signs, jnp.zeros((size, size, posterior.nodes)))
     curvature = jnp.zeros((size * (size + 1) // 2, posterior.nodes))
-    return State(factors, curvature, _ADAM.init(mean), jnp.zeros((), jnp.int32))
+    moments, steps = _ADAM.init(mean), jnp.zeros((), jnp.int32)
+    return State(factors, curvature, jnp.ones(posterior.nodes), moments, steps)
 
 
 @jax.default_matmul_precision("highest")
@@ -150,6 +153,8 @@ def _step(state: State, offsets: Array, rate: Array, posterior: Posterior) -> tu
 
     slope, prior = jax.grad(surrogate, has_aux=True)(factors.mean)
     slope = with_coordinates(slope, factors.whiten(coordinates(slope)))
+    if posterior.node_effects:
+        slope = _with_effect_slopes(slope, state, posterior)
     slope = jax.tree.map(lambda x: jnp.clip(jnp.nan_to_num(x), -1e18, 1e18), slope)
     direction, moments = _ADAM.update(slope, state.moments)
     move = optax.tree.scale(_GLOBAL_RATE, direction)
@@ -159,8 +164,46 @@ def _step(state: State, offsets: Array, rate: Array, posterior: Posterior) -> tu
     )
     # Adam's first steps are full-sized however small the gradient is, so they are eased in.
     mean = optax.tree.add_scale(factors.mean, rate * jnp.minimum(state.steps / BURST, 1), move)
-    moved = State(factors._replace(mean=mean), state.curvature, moments, state.steps + 1)
-    return moved, likelihood + prior
+    moved = state._replace(factors=factors._replace(mean=mean), moments=moments)
+    return moved._replace(steps=state.steps + 1), likelihood + prior
+
+
+def _with_effect_slopes(slope: Point, state: State, posterior: Posterior) -> Point:
+    """Replace the slopes of the effects' covariance by those with each factor at its best.
+
+    With the factors held still, a small scale would shrink too slowly, and the jitter of the means
+    would pass for real effects. So the prior sees each mean times its Newton step's end.
+    """
+    mean, structure = state.factors.mean, posterior.structure
+    here = mean._replace(eigenvalues=jnp.zeros(0), node_effects=structure.centre(mean.node_effects))
+    precision = state.information + _effect_precision(mean, posterior)
+    # The factors' widths date from the last measurement, when the scale was different.
+    newton = state.factors.colour(coordinates(slope))[-1] / (state.factors.variances[-1] + 1e-30)
+    newton = structure.centre(newton / precision)
+
+    def bound(point: Point) -> Array:
+        towards = optax.tree.zeros_like(point)._replace(node_effects=newton)
+        prior, change = jax.jvp(posterior.log_prior, (point,), (towards,))
+        widths = jnp.log(state.information + _effect_precision(point, posterior))
+        return prior + (change - widths.sum()) / 2
+
+    found = jax.grad(bound)(here)
+    fisher = 1 + 2 * effects.side_sums(structure, jnp.square(state.information / precision))
+    scale = found.log_node_scale / fisher.reshape(found.log_node_scale.shape)
+    correlation = jax.tree.map(lambda x: x / fisher.min(), found.node_correlation)
+    # Adam would remember the huge first slopes, and crawl ever after.
+    scale, correlation = jax.tree.map(lambda x: jnp.clip(x, -1, 1), (scale, correlation))
+    return slope._replace(log_node_scale=scale, node_correlation=correlation)
+
+
+def _effect_precision(point: Point, posterior: Posterior) -> Array:
+    """Return the prior's precision for each effect, given the others."""
+    ones = jnp.ones(posterior.nodes)
+    if not posterior.node_effects:
+        return ones
+    covariance = posterior.effect_covariance(point)
+    scale = effects.by_node(posterior.structure, covariance.scale.reshape(-1), ones)
+    return ones / jnp.square(scale * (1 if covariance.correlation is None else covariance.residual))
 
 
 def _slopes(part: Posterior, point: Point, _: None) -> Sums:
@@ -187,13 +230,7 @@ def _measure(state: State, offsets: Array, rate: Array, posterior: Posterior) ->
     renewal = jnp.maximum(_RENEWAL * jnp.sqrt(rate), 1 / (state.steps // BURST + 1))
     curvature = (1 - renewal) * state.curvature + renewal * fresh
 
-    of_effects = jnp.ones(posterior.nodes)
-    if posterior.node_effects:
-        covariance = posterior.effect_covariance(factors.mean)
-        scale = effects.by_node(posterior.structure, covariance.scale.reshape(-1), of_effects)
-        of_effects /= jnp.square(
-            scale * (1 if covariance.correlation is None else covariance.residual)
-        )
+    of_effects = _effect_precision(factors.mean, posterior)
     prior = jnp.vstack([jnp.exp(-factors.mean.eigenvalues)[:, None] + 0 * of_effects, of_effects])
     place = np.zeros((size, size), int)
     place[first, second] = place[second, first] = np.arange(len(first))
@@ -203,7 +240,8 @@ def _measure(state: State, offsets: Array, rate: Array, posterior: Posterior) ->
     inverse = jax.lax.linalg.triangular_solve(
         lower, jnp.broadcast_to(jnp.eye(size), lower.shape), left_side=True, lower=True
     )
-    return state._replace(factors=factors._replace(root=inverse.T), curvature=curvature)
+    information = jnp.maximum(jnp.square(lower[:, -1, -1]) - of_effects, 0)
+    return State(factors._replace(root=inverse.T), curvature, information, *state[3:])
 
 
 def _latent_prior(mean: Point, variances: Array, posterior: Posterior) -> Array:

@@ -40,7 +40,11 @@ def draw(
     by_node: Any = np.empty((count, *centre.shape), dtype)
     eigenvalues: Any = np.empty((count, len(signs)), dtype)
     for k in range(count):
-        offset = follow @ normals[k, 3:] + kept.colour(random.standard_normal(centre.shape, "f"))
+        offset = follow @ normals[k, 3:]
+        # The latent term is quadratic in w, and has to follow the coefficients in proportion.
+        stretch = (offset * centre)[:-1].sum(1) / np.square(centre[:-1]).sum(1)
+        offset[:-1] -= centre[:-1] * np.square(stretch)[:, None] / 2
+        offset += kept.colour(random.standard_normal(centre.shape, "f"))
         by_node[k] = drawn = structure.centre(centre + offset)
         if len(signs):
             by_node[k, :-1], eigenvalues[k] = structure.decompose(drawn[:-1], signs)

@@ -10,10 +10,8 @@ from matplotlib.axes import Axes
 from glnem_jax.data.layers import require_layer
 from glnem_jax.inference.records import Draws
 from glnem_jax.results import summaries
-from glnem_jax.results.alignment import position_draws
 from glnem_jax.results.plots.canvas import LITERAL, kind_of, notice, number, single
 from glnem_jax.results.plots.nodes import NodePlot
-from glnem_jax.results.predictor import flatten
 from glnem_jax.results.summaries import layer_draws, shared_draws
 
 if TYPE_CHECKING:
@@ -98,8 +96,7 @@ def _positions(draws: Draws, table: pd.DataFrame, shown: list[int]) -> np.ndarra
     """Return (draw, shown dimension, node) scaled positions, NaN where a dimension is inactive."""
     # The other usual dimensions come along, as a shown one may rotate with them.
     used = max(int((table["inclusion"] > 0.5).sum()), *shown)
-    parameters, columns = flatten(draws), np.array(shown) - 1
-    eigenvalues, vectors = np.asarray(parameters.eigenvalues), np.asarray(parameters.vectors)
-    positions = position_draws(eigenvalues[:, :used], vectors[:, :used], scaled=True)[:, columns]
-    positions[eigenvalues[:, columns] == 0] = np.nan
+    turned = summaries.turned_positions(draws, used, scaled=True)
+    positions, active = (array[:, np.array(shown) - 1] for array in turned)
+    positions[~active] = np.nan
     return positions
