@@ -14,7 +14,7 @@ from glnem_jax.data.sparse import LARGE, NeedsEveryPair, build_sparse_design
 from glnem_jax.inference.settings import Plan
 
 _SAMPLED = 256**2  # Beyond this many cells, an approximate fit samples an edge list's zeros.
-_SECONDS_PER_PAIR = 5e-8  # For one iteration of a Bernoulli model on one core.
+_SECONDS_PER_PAIR = 1e-7  # For one iteration of a sparse Bernoulli model on one core.
 _CORES_PER_ACCELERATOR = 100  # An assumption, which errs towards letting a fit start.
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import ndtr
 
-from glnem_jax.model.special import log_ndtr, namespace, softplus
+from glnem_jax.model.special import log_any_event, log_ndtr, namespace, softplus
 
 Average = Callable[[Array], Array]
 """The mean of some values over the observed pairs."""
@@ -142,7 +142,7 @@ class CLogLog(ProbabilityLink):
         return -jnp.expm1(-jnp.exp(eta))
 
     def log_inverse(self, eta: Array) -> Array:
-        return jnp.where(eta < -36, eta, jnp.log(self.inverse(jnp.clip(eta, -36, 36))))
+        return log_any_event(jnp.asarray(eta, float))
 
     def log_probability(self, success: Array | bool, eta: Array) -> Array:
         return jnp.where(success, self.log_inverse(eta), -jnp.exp(jnp.minimum(eta, 60)))

@@ -45,6 +45,22 @@ def softplus(x: Array) -> Array:
 softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
 
 
+@jax.custom_jvp
+def log_any_event(x: Array) -> Array:
+    """Return log(1 - exp(-exp(x))). Its derivative avoids the slow `expm1`."""
+    return jnp.where(x < -36, x, jnp.log(-jnp.expm1(-jnp.exp(jnp.clip(x, -36, 36)))))
+
+
+@log_any_event.defjvp
+def _log_any_event_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (x,), rate = primals, jnp.exp(jnp.minimum(*primals, 60))
+    is_small = rate < (0.4 if x.dtype == jnp.float32 else 0.01)
+    small, large = jnp.where(is_small, rate, 0), jnp.where(is_small, 1, rate)
+    series = 1 - small / 2 + small**2 / 12 - small**4 / 720
+    none = jnp.exp(-large)
+    return log_any_event(x), jnp.where(is_small, series, large * none / (1 - none)) * tangents[0]
+
+
 def log_ndtr(x: Array) -> Array:
     """Return the log of the normal distribution function. In float32 it beats JAX's for speed."""
     x = jnp.asarray(x, float)
