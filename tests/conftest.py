@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import jax
 import pytest
 
 
@@ -12,3 +13,11 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("the real networks are absent: set GLNEM_DATA to their folder")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def release_programs(request):
+    """Together, the slow tests' programs would use up the memory maps that Linux allows."""
+    yield
+    if request.node.get_closest_marker("slow"):
+        jax.clear_caches()

@@ -1,4 +1,6 @@
 import contextlib
+import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -151,3 +153,18 @@ def test_defaults_follow_gaps_and_rounding():
     assert model_of(amounts.round(1)).family.min_power == 1.14
     amounts[0, 1] = amounts[1, 0] = np.nan
     assert model_of(amounts).node_effects
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts Linux's memory maps")
+@pytest.mark.filterwarnings("ignore::glnem_jax.FitWarning")
+@pytest.mark.parametrize("method", ["mcmc", "map"])
+def test_fits_of_many_sizes_do_not_use_up_the_memory_maps(method):
+    options = {"rank": 0, "warmup": 50, "draws": 4, "target_ess": None, "progress": False}
+    counts = []
+    for nodes in range(5, 17):
+        noise = np.random.default_rng(0).normal(size=(nodes, nodes))
+        network = gj.Network.from_adjacency(noise + noise.T)
+        gj.fit("y ~ 1", network, family="gaussian", method=method, **options)
+        counts.append(len(Path("/proc/self/maps").read_text().splitlines()))
+    assert counts[-1] - counts[-4] < 100

@@ -1,5 +1,6 @@
 import dataclasses
 import threading
+from unittest.mock import Mock
 
 import jax
 import numpy as np
@@ -92,9 +93,9 @@ def test_unconverged_folds_warn_and_other_folds_cannot_be_compared(fit, held):
 
 def test_ranks_share_one_program_and_find_the_planted_dimension(fit, monkeypatch):
     monkeypatch.setattr(refits, "cpu_count", lambda: 8)
-    compiled = programs._compile.cache_info().misses
+    monkeypatch.setattr(programs, "start_compiling", Mock(wraps=programs.start_compiling))
     result = gj.compare_ranks(fit, max_rank=2, **QUICK)
-    assert programs._compile.cache_info().misses - compiled <= 1
+    assert programs.start_compiling.call_count <= 3  # One begin, retune and advance.
     table = result.table
     assert list(table.index) == [0, 1, 2]
     np.testing.assert_array_equal(table["probability"], fit.dimension_probabilities()[:3])

@@ -1,10 +1,12 @@
 """Compiling a chain's three functions, once for each shape of problem."""
 
+import ctypes
 import functools
 import math
+import platform
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +25,10 @@ CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
 }
 _SMALL = 80**2  # Up to this many cells, optimising `begin` and `retune` costs more than it saves.
+# A fit's programs take up to 3,000 memory maps, and Linux ends a process that has 65,530.
+_KEPT = 8
+
+T = TypeVar("T")
 
 
 class Programs(NamedTuple):
@@ -76,15 +82,25 @@ def start_compiling(
     return pool.submit(finish)
 
 
+def by_shape(build: Callable[[Posterior, Any], T]) -> Callable[[Posterior, Any], T]:
+    """Let recent posteriors of one structure, shapes and types share what `build` compiles.
+
+    `build` must jit new function objects, as JAX keeps a program as long as its function lives.
+    """
+
+    @functools.lru_cache(maxsize=_KEPT)
+    def cached(tree: Any, shapes: tuple[Any, ...], option: Any, _device: Any) -> T:
+        return build(tree.unflatten(shapes), option)
+
+    def find(posterior: Posterior, option: Any) -> T:
+        shapes, tree = jax.tree.flatten(shapes_of(posterior))
+        return cached(tree, tuple(shapes), option, jax.config.jax_default_device)  # type: ignore[attr-defined]
+
+    return find
+
+
+@by_shape
 def compile_programs(posterior: Posterior, sampler: Sampler) -> Programs:
-    """Return programs for any posterior with this one's structure, shapes and types."""
-    shapes, tree = jax.tree.flatten(shapes_of(posterior))
-    return _compile(tree, tuple(shapes), sampler, jax.config.jax_default_device)  # type: ignore[attr-defined]
-
-
-@functools.lru_cache(maxsize=32)
-def _compile(tree: Any, shapes: tuple[Any, ...], sampler: Sampler, _device: Any) -> Programs:
-    posterior = tree.unflatten(shapes)
     size = record_size(posterior)
     capacity = int(np.clip(2**18 // size, 8, 256))
 
@@ -109,10 +125,12 @@ def _compile(tree: Any, shapes: tuple[Any, ...], sampler: Sampler, _device: Any)
 
     # XLA compiles one program while Python traces the next.
     with ThreadPoolExecutor(3) as pool:
-        traced = jit(chain.begin).trace(np.zeros(2, np.uint32), noise, posterior)
+        traced = jit(functools.partial(chain.begin)).trace(np.zeros(2, np.uint32), noise, posterior)
         begin = start_compiling(pool, traced.lower(), rough)
         state = shapes_of(traced.out_info[0])
         lowered = jit(advance).lower(state, request(0, 0, 1, 0), posterior)
         advancing = start_compiling(pool, lowered, options)
         retuning = start_compiling(pool, jit(retune).lower(state, block, posterior), rough)
-        return Programs(begin.result(), retuning.result(), advancing.result(), capacity, state)
+    if platform.libc_ver()[0] == "glibc":  # It would hold on to the compiler's freed 700 MB.
+        ctypes.CDLL(None).malloc_trim(0)
+    return Programs(begin.result(), retuning.result(), advancing.result(), capacity, state)

@@ -1,16 +1,17 @@
 """Climbing the bound until it levels off, dropping the dimensions that do not earn their place."""
 
 import dataclasses
+import functools
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Literal
 
 import jax
 import numpy as np
 
 from glnem_jax.inference.driver import needs_double
-from glnem_jax.inference.programs import cast, shapes_of, start_compiling
+from glnem_jax.inference.programs import by_shape, cast, shapes_of, start_compiling
 from glnem_jax.inference.records import Draws
 from glnem_jax.inference.settings import Plan
 from glnem_jax.inference.variational import bound, response
@@ -54,13 +55,13 @@ def approximate(
     """
     random, marks = np.random.default_rng(plan.seed), [time.perf_counter()]
     key = random.integers(2**32, size=2, dtype=np.uint32)
-    with jax.enable_x64(needs_double(posterior, plan)), ThreadPoolExecutor(3) as pool:
+    with jax.enable_x64(needs_double(posterior, plan)):
         placed = jax.device_put(cast(posterior))
         noise = cast(random.normal(size=(2 * posterior.slots, posterior.nodes)))
         watch("starting", 0, 1)
-        begin, advance, multiply = _compile(noise, key, placed, method, pool)
+        begin, advance, *multiply = _compile(placed, method == "variational")
         found, steps, converged = _climb(
-            begin()(noise, placed), advance(), key, placed, plan, watch
+            begin.result()(noise, placed), advance.result(), key, placed, plan, watch
         )
         factors = jax.device_get(found)
         marks.append(time.perf_counter())
@@ -76,7 +77,7 @@ def approximate(
             there = jax.device_put(factors)
             law = response.respond(
                 random,
-                lambda *arrays: multiply()(*cast(arrays), there, placed),
+                lambda *arrays: multiply[0].result()(*cast(arrays), there, placed),
                 posterior.terms + posterior.family.size,
                 factors,
             )
@@ -87,25 +88,24 @@ def approximate(
     return result, Approximation(method, converged, steps, timings)
 
 
-def _compile(
-    noise: Any, key: Any, posterior: Posterior, method: str, pool: ThreadPoolExecutor
-) -> list[Callable[[], Any]]:
-    """Return ways to wait for the three programs, which compile while the earlier ones run."""
+@by_shape
+def _compile(posterior: Posterior, has_intervals: bool) -> list[Future[Any]]:
+    """Start compiling `begin`, `advance` and any `multiply`, which goes on while the first runs."""
+    pool, programs = ThreadPoolExecutor(3), []
 
-    def start(traced: Any) -> Callable[[], Any]:
-        return start_compiling(pool, traced.lower()).result
+    def start(function: Callable[..., Any], *arguments: Any) -> Any:
+        traced = jax.jit(functools.partial(function)).trace(*arguments, posterior)
+        programs.append(start_compiling(pool, traced.lower()))
+        return shapes_of(traced.out_info)
 
-    traced = _begin.trace(noise, posterior)
-    state = shapes_of(traced.out_info)
-    programs = [start(traced), start(_advance.trace(state, key, cast(1.0), posterior))]
-    if method == "map":
-        return [*programs, lambda: None]
-    offsets = cast(np.zeros(state.factors.root.shape[1:]))
-    direction = cast(np.zeros(posterior.terms + posterior.family.size + offsets.size))
-    return [*programs, start(_multiply.trace(direction, offsets, state.factors, posterior))]
-
-
-_begin, _advance, _multiply = map(jax.jit, (bound.begin, bound.advance, response.multiply))
+    state = start(bound.begin, cast(np.zeros((2 * posterior.slots, posterior.nodes))))
+    start(bound.advance, state, np.zeros(2, np.uint32), cast(1.0))
+    if has_intervals:
+        offsets = cast(np.zeros(state.factors.root.shape[1:]))
+        direction = cast(np.zeros(posterior.terms + posterior.family.size + offsets.size))
+        start(response.multiply, direction, offsets, state.factors)
+    pool.shutdown(wait=False)
+    return programs
 
 
 def _climb(
