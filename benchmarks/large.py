@@ -82,7 +82,7 @@ def short_chains(name: str, way: str) -> dict:
 
 
 def fullest_run(name: str) -> dict:
-    """Hold as many draws as a default fit ever does. Short paths save time, and no memory."""
+    """Hold nearly the most draws that a default fit can. Short paths save time, not memory."""
     lengths = {"warmup": 50, "max_iterations": 610, "sampler": gj.Sampler(max_steps=4)}
     fit = fit_case(CASES[name](0), link="logit", **lengths)
     str(fit)
