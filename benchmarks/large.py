@@ -28,7 +28,6 @@ import glnem_jax as gj
 
 CASES: dict[str, Callable[[int], Case]] = {
     "polblogs": lambda seed: real(gj.datasets.load_polblogs(), seed),
-    "polblogs-2": lambda seed: CASES["polblogs"](seed)._replace(max_rank=2),
     "published": published,
     "published-sparse": lambda seed: published(seed, degree=20),
     "normal-sparse": lambda seed: published(seed, degree=20, normal=True),
@@ -42,8 +41,7 @@ PATIENCE = 740  # Seconds.
 def fit_case(case: Case, **options) -> gj.Fit:
     link = "logit" if case.held_out is not None else "cloglog"
     settings = {"family": "bernoulli", "link": link, "node_effects": case.node_effects, "seed": 0}
-    settings |= {"max_rank": case.max_rank, "progress": False}
-    return gj.fit(case.formula, case.network, **settings | options)
+    return gj.fit(case.formula, case.network, progress=False, **settings | options)
 
 
 def coefficients(fit: gj.Fit) -> pd.DataFrame:
@@ -116,7 +114,7 @@ def exact(measure: Callable) -> pd.DataFrame:
 
 def compare(measure: Callable) -> pd.DataFrame:
     rows = {}
-    for name in ("published", "published-sparse", "polblogs-2", "polblogs"):
+    for name in ("published", "published-sparse", "polblogs"):
         mcmc, ours = (measure(whole_fit, name, method) for method in ("mcmc", "variational"))
         gaps = np.abs(np.subtract(ours["mean"], mcmc["mean"])) / mcmc["sd"]
         rows[name] = {

@@ -19,7 +19,6 @@ class Case(NamedTuple):
     """The truth, if the network is simulated. Its dimension is then 3."""
     held_out: pd.DataFrame | None = None
     """Pairs that are unobserved in `network`, with their outcome `y` and any covariates."""
-    max_rank: int = 10
 
 
 def published(seed: int, degree: float | None = None, normal: bool = False) -> Case:
