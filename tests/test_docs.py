@@ -12,6 +12,7 @@ from glnem_jax.model import ssibp
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+LONG = {"comparison", "directed", "distributions", "groups", "layers", "studies"}
 
 
 def examples(page):
@@ -19,7 +20,12 @@ def examples(page):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.stem in LONG))
+        for page in PAGES
+        if examples(page)
+    ],
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -40,6 +40,7 @@ def data():
     return make_network(MODEL, 24, [14, -12])[0]
 
 
+@pytest.mark.slow
 def test_vmap_compiles_once_agrees_with_a_loop_and_converts(monkeypatch):
     traces = []
     monkeypatch.setattr(sampling, "advance", lambda *a: traces.append(1) or chain.advance(*a))
