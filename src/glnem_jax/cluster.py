@@ -22,7 +22,7 @@ def check_client(client: Any) -> None:
 
 def as_finished(
     client: Any, work: Callable[[Any, Any], Any], jobs: Sequence[Any], shared: Any
-) -> Generator[tuple[int, Callable[[], Any]], None, None]:
+) -> Generator[tuple[int, Callable[[], Any]]]:
     """Run `work(job, shared)` for each job on the cluster.
 
     As each ends, yield its index and a function that returns its result or raises its error.

@@ -47,7 +47,7 @@ class CrossValidation:
     pairs: pd.DataFrame
     folds: pd.DataFrame
 
-    def gain_over(self, other: "CrossValidation") -> tuple[float, float]:
+    def gain_over(self, other: CrossValidation) -> tuple[float, float]:
         """Return the gain in log density over another model, and its standard error.
 
         The error is of the pair-by-pair differences, and is far smaller than either model's own.
@@ -95,7 +95,7 @@ class RankComparison:
             picks["cv_1se"] = (table["cv"] >= table["cv"][best] - table["cv_se"][best]).idxmax()
         return pd.Series(picks, name="rank")
 
-    def plot(self, *, ax: "Sequence[Axes] | None" = None) -> np.ndarray:
+    def plot(self, *, ax: Sequence[Axes] | None = None) -> np.ndarray:
         """Draw P(K), the criteria and cross-validation against the rank; return their axes."""
         from glnem_jax.results.plots.comparison import rank_comparison
 

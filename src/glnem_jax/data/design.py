@@ -107,7 +107,7 @@ class Design:
         return (*(f"{self.terms[0]}[{label}]" for label in layers.labels), *self.terms[1:])
 
     @property
-    def evaluated(self) -> "Design":
+    def evaluated(self) -> Design:
         """This design, with what its formula learned. One read from a file has to relearn it."""
         return self
 

@@ -133,7 +133,7 @@ def is_plain_formula(formula: str) -> bool:
             if token.kind is Token.Kind.PYTHON and not _is_plain(_tree(token.to_factor())):
                 return False
         parse_formula(formula)
-    except (FormulaicError, SyntaxError, ValueError, TypeError, LookupError, RuntimeError):
+    except FormulaicError, SyntaxError, ValueError, TypeError, LookupError, RuntimeError:
         return False
     return True
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import numbers
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from .nodes import NodesLike
 from .pairs import Pairs
 from .tables import TableLike, read_table
 
-FutureLike: TypeAlias = int | Network | TableLike
+type FutureLike = int | Network | TableLike
 """A number of steps, a network with later times, or a table of pairs at later times."""
 
 

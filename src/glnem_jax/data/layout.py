@@ -72,7 +72,7 @@ class Layout:
     @classmethod
     def of(
         cls, kind: Kind, groups: Sequence[Sized], self_pairs: bool, layers: Layers | None = None
-    ) -> "Layout":
+    ) -> Layout:
         """The layout of one group of nodes, or of a bipartite network's two."""
         layout = cls(kind, (len(groups[0]), len(groups[-1])), bool(self_pairs), layers)
         if min(layout.shape) < 2:
@@ -104,7 +104,7 @@ class Layout:
         return self.shape if self.layers is None else (self.n_layers, *self.shape)
 
     @property
-    def single(self) -> "Layout":
+    def single(self) -> Layout:
         """The layout of one layer."""
         return replace(self, layers=None)
 

@@ -114,7 +114,7 @@ class Listing:
         rows = np.searchsorted(self.keys, keys)
         return np.where(np.append(self.keys, -1)[rows] == keys, rows, -1)
 
-    def take(self, positions: Sequence[int], layers: Layers) -> "Listing":
+    def take(self, positions: Sequence[int], layers: Layers) -> Listing:
         """The layers at some positions, which may repeat, under the labels of `layers`."""
         layout, size = self.layout, math.prod(self.layout.shape)
 
@@ -140,13 +140,13 @@ class Listing:
             n_repeats=0,
         )
 
-    def carried_to(self, times: tuple[Any, ...]) -> "Listing":
+    def carried_to(self, times: tuple[Any, ...]) -> Listing:
         """A listing of later times, at each of which everything is as it was at the last."""
         layers = self.layout.layers
         assert layers is not None
         return self.take([len(layers) - 1] * len(times), replace(layers, labels=times))
 
-    def only(self, position: int) -> "Listing":
+    def only(self, position: int) -> Listing:
         """One layer as a single network, without the nodes that are absent from it."""
         layers, before = self.layout.layers, self.layout.single
         assert layers is not None

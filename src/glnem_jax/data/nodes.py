@@ -1,7 +1,7 @@
 """Node tables: one for a network's nodes, or one for each side of a bipartite network."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from .layout import SIDES, Layers, Layout
 from .messages import quoted
 from .tables import Table, TableLike, read_table
 
-NodesLike: TypeAlias = Any
+type NodesLike = Any
 """A node table; or, for a bipartite network, a pair of them, either of which may be None."""
 
 _TWO_TABLES = "Give each side its own table, with nodes=(sources, targets)."
@@ -32,7 +32,7 @@ class NodeTable(NamedTuple):
         """Each node once, in the order of their first rows."""
         return self.labels[~self.labels.map(match_key).duplicated()]
 
-    def select(self, rows: np.ndarray) -> "NodeTable":
+    def select(self, rows: np.ndarray) -> NodeTable:
         """The rows at these positions."""
         layer = None if self.layer is None else self.layer[rows]
         return NodeTable(self.labels[rows], self.table.select(rows), layer)

@@ -65,11 +65,11 @@ class Pairs:
         found = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: x for name, x in found.items() if name != "layout" and x is not None}
 
-    def take(self, rows: np.ndarray | slice) -> "Pairs":
+    def take(self, rows: np.ndarray | slice) -> Pairs:
         """The rows chosen by positions, a boolean mask or a slice."""
         return replace(self, **{name: array[rows] for name, array in self.arrays().items()})
 
-    def by_layer(self) -> Iterator[tuple[int, np.ndarray | slice, "Pairs"]]:
+    def by_layer(self) -> Iterator[tuple[int, np.ndarray | slice, Pairs]]:
         """Yield each layer that has rows, those rows, and their pairs as a single network's."""
         if self.layer is None:
             yield 0, slice(None), self

@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TextIO, TypeAlias
+from typing import Any, TextIO
 
 import narwhals as nw
 import numpy as np
@@ -16,7 +16,7 @@ import pandas as pd
 
 from .messages import counted, quoted, suggestion
 
-TableLike: TypeAlias = Any
+type TableLike = Any
 """A path to a CSV or Parquet file, or a pandas, Polars or Arrow table."""
 
 # Commas come last: a semicolon file may well have a comma in a column's name.
@@ -39,11 +39,11 @@ class Table:
         """Where the user will find the row at this position."""
         return f"{'line' if self.separator else 'row'} {self.frame.index[row]} of {self.name}"
 
-    def select(self, rows: np.ndarray) -> "Table":
+    def select(self, rows: np.ndarray) -> Table:
         """The rows at these positions."""
         return replace(self, frame=self.frame.iloc[rows])
 
-    def without(self, columns: Iterable[str]) -> "Table":
+    def without(self, columns: Iterable[str]) -> Table:
         """The other columns."""
         return replace(self, frame=self.frame.drop(columns=list(columns)))
 

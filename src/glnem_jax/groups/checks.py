@@ -17,7 +17,7 @@ _EXACT_ENOUGH_RANK = 2
 _MOST_SPREAD = 10.0  # Over the median column's.
 
 
-def problems(fit: "GroupFit") -> Iterator[str]:
+def problems(fit: GroupFit) -> Iterator[str]:
     """Yield one message for each thing that is wrong."""
     yield from sampling_problems(cast(Any, fit), fit.verdict)  # It reads only what both have.
     table, slots, dimension = fit.table, fit.model.slots, fit.draws.dimension

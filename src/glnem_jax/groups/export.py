@@ -29,7 +29,7 @@ _COORDINATES = {
 }
 
 
-def to_groups(draws: GroupDraws, table: GroupedTable) -> "dict[str, xr.Dataset]":
+def to_groups(draws: GroupDraws, table: GroupedTable) -> dict[str, xr.Dataset]:
     """Return the ``posterior``, ``sample_stats`` and ``observed_data``."""
     import xarray as xr
 
@@ -61,7 +61,7 @@ def to_groups(draws: GroupDraws, table: GroupedTable) -> "dict[str, xr.Dataset]"
     }
 
 
-def from_groups(posterior: "xr.Dataset", sample_stats: "xr.Dataset") -> GroupDraws:
+def from_groups(posterior: xr.Dataset, sample_stats: xr.Dataset) -> GroupDraws:
     """Undo `to_groups`."""
     arrays: dict[str, Any] = {"shared_axes": None, "concentration": None}
     for name, axes in (_VARIABLES | _COORDINATES).items():

@@ -32,7 +32,7 @@ class GroupPlots:
     sequence of them and returns a flat array. Without `ax`, each makes a new figure.
     """
 
-    def __init__(self, fit: "GroupFit") -> None:
+    def __init__(self, fit: GroupFit) -> None:
         self._fit = fit
 
     def __call__(self, *, ax: Panels | None = None) -> np.ndarray:
@@ -130,7 +130,7 @@ class GroupPlots:
 
     def similarity(
         self,
-        others: "Sequence[GroupFit]" = (),
+        others: Sequence[GroupFit] = (),
         *,
         redraw_axes: bool = False,
         draws: int = 200,

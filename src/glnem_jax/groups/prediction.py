@@ -16,7 +16,7 @@ _DRAWS_AT_ONCE = 256
 _CELLS = 1_000_000  # The most draws times entries that are held at once.
 
 
-def mean_signal(fit: "GroupFit") -> np.ndarray:
+def mean_signal(fit: GroupFit) -> np.ndarray:
     """Return the (row, column) posterior mean of U D V', on the standardised scale."""
     draws, total = fit.draws, np.zeros(fit.table.values.shape)
     values, left, axes = map(pool_chains, (draws.singular_values, draws.left_vectors, draws.axes))
@@ -29,7 +29,7 @@ def mean_signal(fit: "GroupFit") -> np.ndarray:
 
 
 def predict(
-    fit: "GroupFit", entries: str, interval: str, level: float, draws: int | None, seed: int
+    fit: GroupFit, entries: str, interval: str, level: float, draws: int | None, seed: int
 ) -> pd.DataFrame:
     if entries not in ("missing", "observed", "all"):
         raise ValueError(f"entries must be 'missing', 'observed' or 'all', not {entries!r}.")

@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 _WIDTH = 100
 
 
-def as_text(fit: "GroupFit") -> str:
+def as_text(fit: GroupFit) -> str:
     heading, tables = _heading(fit), (table.to_string() for table in _tables(fit))
     return "\n\n".join([heading, *tables, textwrap.fill(str(fit.verdict), _WIDTH)])
 
 
-def as_html(fit: "GroupFit") -> str:
+def as_html(fit: GroupFit) -> str:
     heading, verdict = (
         f'<pre style="white-space: pre-wrap">{html.escape(text)}</pre>'
         for text in (_heading(fit), str(fit.verdict))
@@ -30,7 +30,7 @@ def as_html(fit: "GroupFit") -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore">{heading}{tables}{verdict}</div>'
 
 
-def _heading(fit: "GroupFit") -> str:
+def _heading(fit: GroupFit) -> str:
     table, model, (chains, draws) = fit.table, fit.model, fit.draws.log_likelihood.shape
     kind, within, sizes = "SVD of one matrix", "", [len(rows) for rows in table.members]
     if table.groups is not None:
@@ -52,7 +52,7 @@ def _heading(fit: "GroupFit") -> str:
     )
 
 
-def _tables(fit: "GroupFit") -> list[pd.DataFrame]:
+def _tables(fit: GroupFit) -> list[pd.DataFrame]:
     summary = fit.summary().rename(columns={"lower": "2.5%", "upper": "97.5%"})
     formats = {"mcse": "{:.2g}", "ess": "{:.0f}", "rhat": "{:.3f}"}
     shown = {name: summary[name].map(formats.get(name, "{:.4g}").format) for name in summary}

@@ -201,7 +201,7 @@ class GroupFit:
         return similarity(self, rank, redraw_axes, draws, seed)
 
     @property
-    def plot(self) -> "GroupPlots":
+    def plot(self) -> GroupPlots:
         """The fit's Matplotlib plots, as methods."""
         from glnem_jax.groups.plots import GroupPlots
 
@@ -223,7 +223,7 @@ class GroupFit:
         """Write the fit, with its data, to one netCDF file for `glnem_jax.load` or ArviZ."""
         saving.save(self, path)
 
-    def draw_more(self, draws: int, *, progress: bool = True) -> "GroupFit":
+    def draw_more(self, draws: int, *, progress: bool = True) -> GroupFit:
         """Return a fit whose chains have continued for `draws` more draws each.
 
         The draws are those that an unbroken run would have made. Ctrl-C keeps the ones so far.

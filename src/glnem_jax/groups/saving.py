@@ -21,7 +21,7 @@ KIND = "groups"
 _AXES = ("rows", "columns", "groups")
 
 
-def save(fit: "GroupFit", path: str | os.PathLike[str]) -> None:
+def save(fit: GroupFit, path: str | os.PathLike[str]) -> None:
     data, table, model = fit.data, fit.table, fit.model
     labels = {axis: own for axis in _AXES if (own := getattr(table, axis)) is not None}
     header = {

@@ -54,7 +54,7 @@ class Similarity:
         above = self.replicates.ge(self.observed).mean()
         return pd.DataFrame(found).assign(lower=lower, upper=upper, above=above)
 
-    def plot(self, *, ax: "Panels | None" = None) -> np.ndarray:
+    def plot(self, *, ax: Panels | None = None) -> np.ndarray:
         """Draw the replicates and the observed value, with a panel for each reading."""
         from glnem_jax.groups.plots import similarity
 
@@ -82,7 +82,7 @@ def statistic(matrices: Iterable[np.ndarray], rank: int, centre: bool) -> np.nda
 
 
 def similarity(
-    fit: "GroupFit", rank: int | None, redraw_axes: bool, draws: int, seed: int
+    fit: GroupFit, rank: int | None, redraw_axes: bool, draws: int, seed: int
 ) -> Similarity:
     if fit.table.groups is None:
         raise ValueError("The similarity statistic compares groups, and this fit has one matrix.")
@@ -99,7 +99,7 @@ def similarity(
 
 
 def replicates(
-    fit: "GroupFit", count: int, redraw_axes: bool, seed: int
+    fit: GroupFit, count: int, redraw_axes: bool, seed: int
 ) -> Iterator[list[np.ndarray]]:
     """Yield each group's standardised matrix, missing where the data are, `count` times."""
     draws, random = fit.draws, np.random.default_rng(seed)
@@ -117,7 +117,7 @@ def replicates(
         yield matrices
 
 
-def _new_axes(fit: "GroupFit", index: int, random: np.random.Generator) -> np.ndarray:
+def _new_axes(fit: GroupFit, index: int, random: np.random.Generator) -> np.ndarray:
     """Draw every group's V from Lang(A diag(b)), which is uniform without pooling."""
     draws = fit.draws
     means = np.zeros(draws.axes.shape[2:], np.float32)

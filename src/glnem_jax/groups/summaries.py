@@ -24,19 +24,19 @@ def name_quantity(name: str, groups: pd.Index | None) -> str:
     return name.removeprefix("column_")
 
 
-def summary(fit: "GroupFit", level: float) -> pd.DataFrame:
+def summary(fit: GroupFit, level: float) -> pd.DataFrame:
     table = summaries.summary(fit.draws.scalars(), (), level)
     if not fit.model.selects_dimension:
         table = table.drop(index="dimension")
     return table.rename(index=lambda name: name_quantity(name, fit.table.groups))
 
 
-def singular_values(fit: "GroupFit", level: float) -> pd.DataFrame:
+def singular_values(fit: GroupFit, level: float) -> pd.DataFrame:
     values = pool_chains(fit.draws.singular_values)
     return _by_group(fit, [_if_active(own, level) for own in values.swapaxes(0, 1)])
 
 
-def concentrations(fit: "GroupFit", level: float) -> pd.DataFrame:
+def concentrations(fit: GroupFit, level: float) -> pd.DataFrame:
     if fit.draws.concentration is None:
         raise ValueError("Only a fit with pooling='hierarchical' has concentrations to estimate.")
     values, columns = pool_chains(fit.draws.concentration), len(fit.table.columns)
@@ -44,27 +44,27 @@ def concentrations(fit: "GroupFit", level: float) -> pd.DataFrame:
     return _if_active(values, level).assign(cosine=_if_active(cosines, level)["mean"])
 
 
-def noise(fit: "GroupFit", level: float) -> pd.DataFrame:
+def noise(fit: GroupFit, level: float) -> pd.DataFrame:
     rows = [estimates(values, level) for values in pool_chains(fit.draws.noise).T]
     return pd.DataFrame(
         rows, ["noise"] if fit.table.groups is None else fit.table.groups, ESTIMATES
     )
 
 
-def axes(fit: "GroupFit", sd: bool, min_inclusion: float) -> pd.DataFrame:
+def axes(fit: GroupFit, sd: bool, min_inclusion: float) -> pd.DataFrame:
     labels, kept = fit.table.columns, _usual(fit, min_inclusion)
     parts = (_turned(fit, group, kept) for group in range(len(fit.table.members)))
     return _by_group(fit, [_average(v[..., : len(labels)], d, labels, sd) for d, v in parts])
 
 
-def shared_axes(fit: "GroupFit", sd: bool, min_inclusion: float) -> pd.DataFrame:
+def shared_axes(fit: GroupFit, sd: bool, min_inclusion: float) -> pd.DataFrame:
     if fit.draws.shared_axes is None:
         raise ValueError("Without pooling there are no shared axes. Use axes().")
     vectors = pool_chains(fit.draws.shared_axes)[:, : _usual(fit, min_inclusion)]
     return _average(vectors, np.abs(vectors).sum(-1), fit.table.columns, sd)
 
 
-def scores(fit: "GroupFit", sd: bool, min_inclusion: float) -> pd.DataFrame:
+def scores(fit: GroupFit, sd: bool, min_inclusion: float) -> pd.DataFrame:
     table, kept = fit.table, _usual(fit, min_inclusion)
     found = np.empty((len(table.rows), kept))
     for group, rows in enumerate(table.members):
@@ -74,7 +74,7 @@ def scores(fit: "GroupFit", sd: bool, min_inclusion: float) -> pd.DataFrame:
     return pd.DataFrame(found, table.rows, rank_labels(kept))
 
 
-def _usual(fit: "GroupFit", min_inclusion: float) -> int:
+def _usual(fit: GroupFit, min_inclusion: float) -> int:
     """Return how many dimensions are active in at least this share of the draws."""
     if not 0 <= min_inclusion <= 1:
         raise ValueError(f"min_inclusion must be from 0 to 1, not {min_inclusion!r}.")
@@ -82,7 +82,7 @@ def _usual(fit: "GroupFit", min_inclusion: float) -> int:
     return int(((shares >= min_inclusion) & (shares > 0)).sum())
 
 
-def _turned(fit: "GroupFit", group: int, kept: int) -> tuple[np.ndarray, np.ndarray]:
+def _turned(fit: GroupFit, group: int, kept: int) -> tuple[np.ndarray, np.ndarray]:
     """Return a group's singular values, and V beside U in a form that is fit to average."""
     draws, rows = fit.draws, fit.table.members[group]
     values = pool_chains(draws.singular_values[:, :, group, :kept])
@@ -105,5 +105,5 @@ def _if_active(values: np.ndarray, level: float) -> pd.DataFrame:
     return pd.DataFrame(rows, rank_labels(len(rows)), ["inclusion", *ESTIMATES], float)
 
 
-def _by_group(fit: "GroupFit", tables: list[pd.DataFrame]) -> pd.DataFrame:
+def _by_group(fit: GroupFit, tables: list[pd.DataFrame]) -> pd.DataFrame:
     return tables[0] if fit.table.groups is None else pd.concat(tables, keys=fit.table.groups)

@@ -6,7 +6,7 @@ import math
 import platform
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,8 +27,6 @@ CPU_OPTIONS: dict[str, Any] = {
 _SMALL = 80**2  # Up to this many cells, optimising `begin` and `retune` costs more than it saves.
 # A fit's programs take up to 3,000 memory maps, and Linux ends a process that has 65,530.
 _KEPT = 8
-
-T = TypeVar("T")
 
 
 class Programs(NamedTuple):
@@ -82,7 +80,7 @@ def start_compiling(
     return pool.submit(finish)
 
 
-def by_shape(build: Callable[[Posterior, Any], T]) -> Callable[[Posterior, Any], T]:
+def by_shape[T](build: Callable[[Posterior, Any], T]) -> Callable[[Posterior, Any], T]:
     """Let recent posteriors of one structure, shapes and types share what `build` compiles.
 
     `build` must jit new function objects, as JAX keeps a program as long as its function lives.

@@ -54,7 +54,7 @@ class Run:
     )
 
     @classmethod
-    def fresh(cls, chains: int, draws: int, double: bool) -> "Run":
+    def fresh(cls, chains: int, draws: int, double: bool) -> Run:
         return cls([Progress({}, 0, ())] * chains, draws, double)
 
     @property
@@ -72,7 +72,7 @@ class Run:
             chains = [c._replace(pieces=tuple(map(_without_positions, c.pieces))) for c in chains]
         return dataclasses.replace(self, chains=chains).take()
 
-    def with_draws(self, draws: Draws | None) -> "Run":
+    def with_draws(self, draws: Draws | None) -> Run:
         """Return a copy that holds these draws, with axes (chain, draw), or none."""
         chains = [
             chain._replace(pieces=() if draws is None else (select(draws, index),))
@@ -109,7 +109,7 @@ class Run:
         return arrays | {"header": np.array([json.dumps(header)])}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, np.ndarray], like: Draws | None = None) -> "Run":
+    def from_arrays(cls, arrays: dict[str, np.ndarray], like: Draws | None = None) -> Run:
         """Undo `to_arrays`. If the run held draws, `like` gives their structure."""
 
         def under(prefix: str) -> dict[str, np.ndarray]:

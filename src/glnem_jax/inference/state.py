@@ -1,14 +1,12 @@
 """What the kernels read and write."""
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from glnem_jax.model.posterior import Likelihood, Point
-
-T = TypeVar("T")
 
 
 class State(NamedTuple):
@@ -56,7 +54,7 @@ class Tuning(NamedTuple):
     """(dimension, knot): see `crossing`."""
 
 
-def choose(condition: Array, chosen: T, otherwise: T) -> T:
+def choose[T](condition: Array, chosen: T, otherwise: T) -> T:
     """Select between two pytrees of the same shape."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
 

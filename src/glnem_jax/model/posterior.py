@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -24,7 +24,6 @@ from glnem_jax.model.structures import Structure
 Sums = tuple[Any, Any]
 """Sums over pairs: a pytree of arrays whose last axis is the nodes, and one of totals."""
 Visitor = Callable[["Posterior", "Point", Any], Sums]
-P = TypeVar("P", bound="Posterior")
 
 
 class Point(NamedTuple):
@@ -43,7 +42,7 @@ class Point(NamedTuple):
     layers: LayerPoint | None = None
     """If set, `eigenvalues` are the dimensions' scales and `vectors` are `Pooling`'s frames."""
 
-    def by_layer(self) -> "Point":
+    def by_layer(self) -> Point:
         """Return the point as the likelihood sees it, with each layer's own latent term."""
         if self.layers is None:
             return self
@@ -57,7 +56,7 @@ class Point(NamedTuple):
         return (self.vectors, self.node_effects), self._replace(**rest)
 
     @staticmethod
-    def from_sums(sums: Sums) -> "Point":
+    def from_sums(sums: Sums) -> Point:
         (vectors, node_effects), rest = sums
         return rest._replace(vectors=vectors, node_effects=node_effects)
 
@@ -75,7 +74,7 @@ class Likelihood(NamedTuple):
     def total(self) -> Array:
         return row_sums(jnp.append(self.rows, self.normaliser))
 
-    def gain_over(self, other: "Likelihood") -> Array:
+    def gain_over(self, other: Likelihood) -> Array:
         return row_sums(jnp.append(self.rows - other.rows, self.normaliser - other.normaliser))
 
 
@@ -141,11 +140,11 @@ class Posterior(eqx.Module):
         """
         return visit(self, point, by_node)
 
-    def total(self, function: Callable[["Posterior"], Array], point: Point) -> Array:
+    def total(self, function: Callable[[Posterior], Array], point: Point) -> Array:
         """Add up a function of the data alone. The point only lends its shapes."""
         return function(self)
 
-    def at_turn(self, turn: Array) -> "Posterior":
+    def at_turn(self, turn: Array) -> Posterior:
         """Return the posterior for one step of an optimiser, which may see a sample of pairs."""
         return self
 
@@ -286,7 +285,7 @@ def condition(model: Model, data: Data, slots: int | None = None) -> Posterior:
     )
 
 
-def assemble(
+def assemble[P: Posterior](
     build: Callable[..., P],
     model: Model,
     data: Data,

@@ -52,7 +52,7 @@ class SampledPosterior(EdgePosterior):
     """How many those are, without the padding."""
     turn: AnyArray = eqx.field(kw_only=True)
 
-    def at_turn(self, turn: Array) -> "SampledPosterior":
+    def at_turn(self, turn: Array) -> SampledPosterior:
         return dataclasses.replace(self, turn=turn)
 
     def over_pairs(self, visit: Visitor, point: Point, by_node: Any = None) -> Sums:

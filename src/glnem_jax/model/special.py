@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax import Array
 from jax.scipy import special as jax_special
 from scipy.special import erfcx
 
-AnyArray: TypeAlias = Any
+type AnyArray = Any
 """A NumPy or a JAX array, in code that serves both; see `namespace`."""
 
 LOG_TWO_PI = math.log(2 * math.pi)

@@ -30,7 +30,7 @@ class _Terms(NamedTuple):
     slots: np.ndarray
     """(draw, rank): where the sampler had each dimension."""
 
-    def take(self, draws: np.ndarray) -> "_Terms":
+    def take(self, draws: np.ndarray) -> _Terms:
         return _Terms(*(array[draws] for array in self))
 
     def permute(self, order: np.ndarray) -> None:

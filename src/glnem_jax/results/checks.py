@@ -60,7 +60,7 @@ def identifiability(design: Design) -> Identifiability:
     return Identifiability(found, len(design.coefficients))
 
 
-def problems(fit: "Fit") -> Iterator[str]:
+def problems(fit: Fit) -> Iterator[str]:
     """Yield one message for each thing that is wrong."""
     if fit.approximation is None:
         yield from sampling_problems(fit, fit._chain_verdict)
@@ -135,7 +135,7 @@ def _is_symmetric(pairs: Pairs, edges: Edges | None) -> bool:
     )
 
 
-def sampling_problems(fit: "Fit", verdict: Verdict) -> Iterator[str]:
+def sampling_problems(fit: Fit, verdict: Verdict) -> Iterator[str]:
     statistics = fit.draws.statistics
     if verdict.largest_rhat > MAX_RHAT:
         yield (
@@ -164,7 +164,7 @@ def sampling_problems(fit: "Fit", verdict: Verdict) -> Iterator[str]:
         )
 
 
-def _residual_problems(fit: "Fit", is_poisson: bool) -> Iterator[str]:
+def _residual_problems(fit: Fit, is_poisson: bool) -> Iterator[str]:
     # If the model holds, a posterior draw is as good as the truth, so tests need no correction.
     design, is_sparse = fit.design, fit.design.edges is not None
     pairs = sparse.pairs_of_some_nodes(design) if is_sparse else design.pairs

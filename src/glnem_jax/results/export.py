@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
     from glnem_jax.results.fit import Fit
 
-# ArviZ 0.x would take a statistic called "log_likelihood" for the pointwise one.
 TOTAL = "total_log_likelihood"
 _CONCENTRATIONS = {
     "node": "concentration",
@@ -73,8 +72,8 @@ def to_arviz(
 
 
 def fit_groups(
-    fit: "Fit", count: int | None = None, pointwise: np.ndarray | None = None
-) -> "dict[str, xr.Dataset]":
+    fit: Fit, count: int | None = None, pointwise: np.ndarray | None = None
+) -> dict[str, xr.Dataset]:
     """Return a fit's groups, with `count` draws a chain and any `pointwise` log likelihood."""
     import xarray as xr
 
@@ -103,17 +102,14 @@ def fit_groups(
     return groups
 
 
-def wrap(groups: Mapping[str, Any]) -> Any:
-    """Return the groups in the container that the installed ArviZ works with."""
-    import arviz as az
+def wrap(groups: Mapping[str, Any]) -> xr.DataTree:
+    """Return the groups in the container that ArviZ works with."""
     import xarray as xr
 
-    if az.__version__.startswith("0."):
-        return az.InferenceData(**groups)
     return xr.DataTree.from_dict(groups)
 
 
-def from_groups(posterior: "xr.Dataset", sample_stats: "xr.Dataset") -> Draws:
+def from_groups(posterior: xr.Dataset, sample_stats: xr.Dataset) -> Draws:
     """Return the draws that a fit's groups hold."""
     arrays: dict[Any, Any] = {name: array.values for name, array in posterior.variables.items()}
     statistics: dict[Any, Any] = {name: array.values for name, array in sample_stats.items()}
@@ -177,7 +173,7 @@ def _label_sides(draws: Draws, nodes: Any, structure: Structure | None) -> list[
 
 def _groups(
     draws: Draws, terms: Any, sides: list[np.ndarray], layer_labels: Any
-) -> "dict[str, xr.Dataset]":
+) -> dict[str, xr.Dataset]:
     import xarray as xr
 
     parameters, shape = draws.parameters, draws.log_likelihood.shape

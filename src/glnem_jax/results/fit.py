@@ -69,7 +69,7 @@ class Fit:
     approximation: Approximation | None = None
 
     @classmethod
-    def from_run(cls, design: Design, model: Model, plan: Plan, run: Run) -> "Fit":
+    def from_run(cls, design: Design, model: Model, plan: Plan, run: Run) -> Fit:
         """Return the fit that a finished or interrupted run amounts to, taking its draws."""
         draws = run.take()
         slots, rows = draws.parameters.eigenvalues.shape[-1], design.network.layout.shape[0]
@@ -79,7 +79,7 @@ class Fit:
     @classmethod
     def _from_approximation(
         cls, design: Design, model: Model, plan: Plan, draws: Draws, approximation: Approximation
-    ) -> "Fit":
+    ) -> Fit:
         """Return the fit that `approximate` found."""
         aligned = align(draws, overwrite=True)
         return cls(design, model, plan, aligned, Run([], 0, False), None, approximation)
@@ -99,7 +99,7 @@ class Fit:
         if self.approximation is not None:
             raise ValueError(f"{what} needs a fit with method='mcmc', not method={self.method!r}.")
 
-    def _with_every_pair(self, what: str) -> "Fit":
+    def _with_every_pair(self, what: str) -> Fit:
         """Return the fit with every pair in `design.pairs`, or raise if `what` is too large."""
         return dataclasses.replace(self, design=sparse.with_every_pair(self.design, what))
 
@@ -361,7 +361,7 @@ class Fit:
         return networks
 
     @property
-    def plot(self) -> "Plots":
+    def plot(self) -> Plots:
         """The fit's Matplotlib plots, as methods."""
         from glnem_jax.results.plots import Plots
 
@@ -369,11 +369,11 @@ class Fit:
 
     def goodness_of_fit(
         self,
-        statistics: "Mapping[str, Statistic] | None" = None,
+        statistics: Mapping[str, Statistic] | None = None,
         *,
         draws: int = 200,
         seed: int = 0,
-    ) -> "GoodnessOfFit | GoodnessByLayer":
+    ) -> GoodnessOfFit | GoodnessByLayer:
         """Compare statistics of the network with those of `draws` predictive networks.
 
         See `glnem_jax.results.goodness.goodness_of_fit`.
@@ -426,7 +426,7 @@ class Fit:
         """Write the fit, with its data, to one netCDF file for `glnem_jax.load` or ArviZ."""
         saving.save(self, path)
 
-    def draw_more(self, draws: int, *, progress: bool = True) -> "Fit":
+    def draw_more(self, draws: int, *, progress: bool = True) -> Fit:
         """Return a fit whose chains have continued for `draws` more draws each.
 
         The draws are those that an unbroken run would have made. Ctrl-C keeps the ones so far.

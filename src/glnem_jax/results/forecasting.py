@@ -33,7 +33,7 @@ _DRAWS_AT_ONCE = 50
 _EXPLOSION = 1000  # Times the largest outcome that was fitted.
 
 
-def forecast(fit: "Fit", future: Future, request: Request) -> pd.DataFrame:
+def forecast(fit: Fit, future: Future, request: Request) -> pd.DataFrame:
     check_count("seed", request.seed, 0)
     pairs, family = future.asked, fit.model.family
     model = _simulated_model(fit, future.every)
@@ -96,7 +96,7 @@ def _simulate(
     return jax.vmap(one)(rows, parameters)  # type: ignore[arg-type]
 
 
-def _simulated_model(fit: "Fit", every: Pairs) -> Model:
+def _simulated_model(fit: Fit, every: Pairs) -> Model:
     """Return the model that simulates the outcomes which later times read, or say why none can."""
     model, fitted = fit.model, fit.design.pairs
     if any(np.ndim(leaf) > 2 for leaf in jax.tree.leaves(model.family)):

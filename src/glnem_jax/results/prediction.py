@@ -74,14 +74,14 @@ class Request:
         return places if self.interval == "mean" else np.array([np.floor(lower), np.ceil(upper)])
 
 
-def predict(fit: "Fit", pairs: Pairs, request: Request) -> pd.DataFrame:
+def predict(fit: Fit, pairs: Pairs, request: Request) -> pd.DataFrame:
     if fit.method == "map" and request.interval == "predictive":
         raise ValueError("A point estimate has no intervals. Fit again with method='variational'.")
     parameters = flatten(fit.draws, request.draws_for(pairs))
     return tabulate(fit, pairs, chunks(fit.model.family, parameters, pairs), request)
 
 
-def tabulate(fit: "Fit", pairs: Pairs, parts: Iterable[Chunk], request: Request) -> pd.DataFrame:
+def tabulate(fit: Fit, pairs: Pairs, parts: Iterable[Chunk], request: Request) -> pd.DataFrame:
     """Summarise the chunks of `pairs` over their draws."""
     random, categories = np.random.default_rng(request.seed), _categories(fit)
     columns = {name: np.empty(len(pairs)) for name in ("mean", "lower", "upper")}
@@ -101,7 +101,7 @@ def tabulate(fit: "Fit", pairs: Pairs, parts: Iterable[Chunk], request: Request)
     return fit.design.label(pairs).assign(**columns, observed=pairs.outcome)
 
 
-def replicates(fit: "Fit", count: int, seed: int) -> Iterator[np.ndarray]:
+def replicates(fit: Fit, count: int, seed: int) -> Iterator[np.ndarray]:
     parameters, random = flatten(fit.draws), np.random.default_rng(seed)
     for index in np.arange(count) * len(parameters.beta) // count:
         one = select(parameters, slice(index, index + 1))
@@ -109,7 +109,7 @@ def replicates(fit: "Fit", count: int, seed: int) -> Iterator[np.ndarray]:
         yield np.concatenate([chunk.sample(random)[0] for chunk in parts])
 
 
-def _categories(fit: "Fit") -> dict[str, float]:
+def _categories(fit: Fit) -> dict[str, float]:
     """Return the levels of an ordinal outcome, under the names of their columns."""
     family, labels = fit.model.family, fit.design.outcome_levels
     if not isinstance(family, Ordinal):

@@ -24,7 +24,7 @@ _DRAWS = 100
 
 
 def top_pairs(
-    fit: "Fit", count: int, sources: Iterable[Any] | None, request: prediction.Request
+    fit: Fit, count: int, sources: Iterable[Any] | None, request: prediction.Request
 ) -> pd.DataFrame:
     check_count("count", count, 1)
     labels = fit.design.network.row_labels
@@ -39,7 +39,7 @@ def top_pairs(
     return table.iloc[order].groupby(group[order]).head(count).reset_index(drop=True)
 
 
-def _open_pairs(fit: "Fit", rows: np.ndarray) -> Pairs:
+def _open_pairs(fit: Fit, rows: np.ndarray) -> Pairs:
     """Return the pairs of these sources that have no tie, with the source first."""
     pairs = fit.design.pairs
     is_open = (np.nan_to_num(pairs.outcome) == 0) & ~np.isnan(pairs.offset)
@@ -53,7 +53,7 @@ def _open_pairs(fit: "Fit", rows: np.ndarray) -> Pairs:
     )
 
 
-def _shortlist(fit: "Fit", rows: np.ndarray, count: int) -> Pairs:
+def _shortlist(fit: Fit, rows: np.ndarray, count: int) -> Pairs:
     """Return each source's best open pairs at the posterior mean, a block of rows at a time."""
     design, layout = fit.design, fit.design.network.layout
     ties = design.pairs.keys[np.nan_to_num(design.pairs.outcome) != 0]
@@ -72,7 +72,7 @@ def _shortlist(fit: "Fit", rows: np.ndarray, count: int) -> Pairs:
     return dataclasses.replace(pairs, source=source, target=target)
 
 
-def _mean(fit: "Fit") -> Parameters:
+def _mean(fit: Fit) -> Parameters:
     draws = flatten(fit.draws, _DRAWS)
     values, vectors = np.asarray(draws.eigenvalues), np.asarray(draws.vectors)
     mean = jax.tree.map(lambda x: x.mean(0), draws)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _WIDTH = 100
 
 
-def as_text(fit: "Fit") -> str:
+def as_text(fit: Fit) -> str:
     return "\n\n".join(
         "\n".join(textwrap.fill(line, _WIDTH) for line in part.splitlines())
         if isinstance(part, str)
@@ -23,7 +23,7 @@ def as_text(fit: "Fit") -> str:
     )
 
 
-def as_html(fit: "Fit") -> str:
+def as_html(fit: Fit) -> str:
     body = "".join(
         f'<pre style="white-space: pre-wrap">{html.escape(part)}</pre>'
         if isinstance(part, str)
@@ -34,7 +34,7 @@ def as_html(fit: "Fit") -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
 
 
-def _parts(fit: "Fit") -> list[str | pd.DataFrame]:
+def _parts(fit: Fit) -> list[str | pd.DataFrame]:
     design, model = fit.design, fit.model
     latent = "inferred, up to" if model.selects_dimension else "fixed at"
     pairs = ", ".join(f"{count:,} {reason}" for reason, count in design.counts.items() if count)
@@ -71,7 +71,7 @@ def _parts(fit: "Fit") -> list[str | pd.DataFrame]:
     return [*parts, str(fit.verdict)]
 
 
-def _describe_draws(fit: "Fit") -> str:
+def _describe_draws(fit: Fit) -> str:
     chains, draws = fit.draws.log_likelihood.shape
     if fit.approximation is not None:
         count = "" if fit.method == "map" else f"; {counted(draws, 'draw')}"

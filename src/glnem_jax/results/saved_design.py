@@ -32,7 +32,7 @@ class SavedDesign(Design):
     facts: dict[str, Any] = dataclasses.field(repr=False)
 
     @classmethod
-    def restore(cls, facts: dict[str, Any], network: Any, pairs: Pairs) -> "SavedDesign":
+    def restore(cls, facts: dict[str, Any], network: Any, pairs: Pairs) -> SavedDesign:
         """Undo `describe`."""
         terms, levels = tuple(facts["terms"]), facts["outcome_levels"]
         levels = None if levels is None else tuple(levels)

@@ -27,7 +27,7 @@ KIND = "network"
 _NODE_TERMS = "covariates", "offsets"
 
 
-def save(fit: "Fit", path: str | os.PathLike[str]) -> None:
+def save(fit: Fit, path: str | os.PathLike[str]) -> None:
     model, design = fit.model, fit.design
     header = {
         "design": describe(design),

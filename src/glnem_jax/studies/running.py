@@ -151,7 +151,7 @@ def study(
 
 def _run(
     batches: Sequence[Batch], resources: Resources, client: Any
-) -> Generator[tuple[int, Callable[[], list[Row]]], None, None]:
+) -> Generator[tuple[int, Callable[[], list[Row]]]]:
     if client is not None:
         yield from as_finished(client, run_batch, batches, resources)
     else:

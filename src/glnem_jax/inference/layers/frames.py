@@ -30,7 +30,7 @@ class Expansion(NamedTuple):
     active: Array
 
     @classmethod
-    def stiffest_first(cls, pooling: Pooling, stiffness: Array, active: Array) -> "Expansion":
+    def stiffest_first(cls, pooling: Pooling, stiffness: Array, active: Array) -> Expansion:
         """Order each frame's vectors so that loose ones do not drag stiff ones."""
         strength = jnp.where(active, stiffness.swapaxes(1, 2), -1)
         return cls(pooling, places(strength).swapaxes(1, 2), active)

@@ -113,7 +113,7 @@ def _unroll(
         *side_keys, key = jax.random.split(key, 3)
         means = pooling.means(parent, layers, lag if hierarchy.feedback else None)
         sides = structure.split(means * active[:, None])
-        vectors = jnp.concatenate([*map(draw_side, side_keys, sides)], -1)
+        vectors = jnp.concatenate([*map(draw_side, side_keys, sides, strict=True)], -1)
         if not pooling.present.all():
             # Only rows, whose vectors are uniform, can be padding.
             rows = structure.orthonormalise(vectors * jnp.asarray(pooling.present)[index + 1])

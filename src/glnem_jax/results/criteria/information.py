@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from glnem_jax.results.fit import Fit
 
 
-def criteria(fit: "Fit") -> pd.Series:
+def criteria(fit: Fit) -> pd.Series:
     """Return the information criteria of a fit. Lower is better for each.
 
     Returns
@@ -69,7 +69,7 @@ def total_with_error(values: np.ndarray) -> tuple[float, float]:
     return float(values.sum()), float(np.sqrt(len(values) * values.var()))
 
 
-def _count_parameters(fit: "Fit") -> int:
+def _count_parameters(fit: Fit) -> int:
     layout, model = fit.design.network.layout, fit.model
     rank = int(np.bincount(np.ravel(fit.draws.dimension)).argmax())
     effects = layout.n_roles - len(layout.sides) if model.node_effects else 0
@@ -77,7 +77,7 @@ def _count_parameters(fit: "Fit") -> int:
     return latent + len(fit.design.coefficients) + model.family.size + effects
 
 
-def _log_likelihood_at_mean(fit: "Fit", pairs: Pairs) -> float:
+def _log_likelihood_at_mean(fit: Fit, pairs: Pairs) -> float:
     draws = flatten(fit.draws)
     # The mean of U Lambda U' has no low-rank form, so it enters as an offset.
     latent = fit.latent_term().to_numpy().reshape(pairs.layout.grid)[pairs.cells]

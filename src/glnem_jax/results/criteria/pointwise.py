@@ -31,7 +31,7 @@ class Moments(NamedTuple):
     """How many draws were used."""
 
 
-def observed_pairs(fit: "Fit") -> Pairs:
+def observed_pairs(fit: Fit) -> Pairs:
     """Return the pairs that are in the likelihood."""
     return fit.design.pairs.take(~np.isnan(fit.design.pairs.outcome))
 
@@ -45,7 +45,7 @@ def log_densities(
         yield chunk.rows, chunk.kernel(pairs.outcome[chunk.rows]) + normaliser(chunk.rows)
 
 
-def moments(fit: "Fit", pairs: Pairs) -> Moments:
+def moments(fit: Fit, pairs: Pairs) -> Moments:
     """Summarise the log densities of `pairs`, thinning the draws if draws x pairs exceeds 10^8."""
     parameters = flatten(fit.draws, max(_MOST_DENSITIES // len(pairs), _FEWEST_DRAWS))
     used, total = len(parameters.beta), fit.draws.log_likelihood.size
@@ -63,12 +63,12 @@ def moments(fit: "Fit", pairs: Pairs) -> Moments:
     return Moments(predictive, mean, variance, used)
 
 
-def predictive_density(fit: "Fit", pairs: Pairs) -> np.ndarray:
+def predictive_density(fit: Fit, pairs: Pairs) -> np.ndarray:
     """Return the log posterior predictive density of each outcome of `pairs`."""
     return moments(fit, pairs).predictive
 
 
-def log_likelihood(fit: "Fit", *, draws: int | None = None) -> np.ndarray:
+def log_likelihood(fit: Fit, *, draws: int | None = None) -> np.ndarray:
     """Return the log likelihood of each observed pair, with shape (chain, draw, observed pair).
 
     Parameters

@@ -26,10 +26,10 @@ class GoodnessByLayer:
         ``"layer"`` or ``"time"``.
     """
 
-    layers: "dict[Any, GoodnessOfFit]"
+    layers: dict[Any, GoodnessOfFit]
     name: str
 
-    def __getitem__(self, label: Any) -> "GoodnessOfFit":
+    def __getitem__(self, label: Any) -> GoodnessOfFit:
         if label not in self.layers:
             raise KeyError(f"No {self.name} {label!r} was checked, only {quoted(self.layers, 20)}.")
         return self.layers[label]
@@ -44,7 +44,7 @@ class GoodnessByLayer:
         """Every layer's `GoodnessOfFit.degrees`, with the layer leading the index."""
         return pd.concat({k: each.degrees for k, each in self.layers.items()}, names=[self.name])
 
-    def plot(self, *, ax: "Panels | None" = None) -> np.ndarray:
+    def plot(self, *, ax: Panels | None = None) -> np.ndarray:
         """Draw a panel for each statistic, across the layers; return their axes."""
         from glnem_jax.results.plots.layers import goodness_of_fit
 

@@ -85,7 +85,7 @@ class GoodnessOfFit:
         tables = {side: _at_least(degrees[:, self.sides == k]) for k, side in enumerate(SIDES)}
         return pd.concat(tables, names=["side"])
 
-    def plot(self, *, ax: "Panels | None" = None) -> np.ndarray:
+    def plot(self, *, ax: Panels | None = None) -> np.ndarray:
         """Draw a panel for each statistic and one for the degrees; return their axes."""
         from glnem_jax.results.plots.checks import goodness_of_fit
 
@@ -105,7 +105,7 @@ class GoodnessOfFit:
 
 
 def goodness_of_fit(
-    fit: "Fit",
+    fit: Fit,
     statistics: Mapping[str, Statistic] | None = None,
     *,
     draws: int = 200,

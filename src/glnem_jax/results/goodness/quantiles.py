@@ -20,7 +20,7 @@ _BATCH = 1024  # A distribution function iterates until its slowest row has conv
 _EDGE = 1e-15  # Float64 cannot tell a quantile any closer to 1 from 1.
 
 
-def residuals(fit: "Fit", *, seed: int = 0) -> pd.DataFrame:
+def residuals(fit: Fit, *, seed: int = 0) -> pd.DataFrame:
     """Return a randomised quantile residual for each observed pair.
 
     The `quantile` is uniform between P(Y < y) and P(Y <= y), and the `residual` is its normal
@@ -63,6 +63,6 @@ def residuals(fit: "Fit", *, seed: int = 0) -> pd.DataFrame:
     )
 
 
-def describe_pairs(fit: "Fit", pairs: Pairs) -> pd.DataFrame:
+def describe_pairs(fit: Fit, pairs: Pairs) -> pd.DataFrame:
     """Return the `source`, `target`, any `layer` or `time`, and `observed` outcome of each pair."""
     return fit.design.label(pairs).assign(observed=pairs.outcome)

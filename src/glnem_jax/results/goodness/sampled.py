@@ -20,7 +20,7 @@ _FEWEST_NODES = 100
 _WEDGES = 100  # For each sampled node.
 
 
-def sampled_statistics(fit: "Fit", draws: int, seed: int) -> tuple[pd.DataFrame, np.ndarray]:
+def sampled_statistics(fit: Fit, draws: int, seed: int) -> tuple[pd.DataFrame, np.ndarray]:
     """Return the statistics and the sampled nodes' degrees: the data's, then each replicate's."""
     edges, layout, family = fit.design.edges, fit.design.network.layout, fit.model.family
     assert edges is not None

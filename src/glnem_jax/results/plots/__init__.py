@@ -27,7 +27,7 @@ class Plots:
     >>> fit.plot.latent_space(color="region").figure.savefig("space.pdf")  # doctest: +SKIP
     """
 
-    def __init__(self, fit: "Fit") -> None:
+    def __init__(self, fit: Fit) -> None:
         self._fit = fit
 
     def __call__(self, *, ax: Panels | None = None) -> np.ndarray:

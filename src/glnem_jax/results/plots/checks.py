@@ -39,7 +39,7 @@ _BAND = "#a6cbe3"
 _STEPS = (1, 2, 2.5, 5, 10)
 
 
-def goodness_of_fit(result: "GoodnessOfFit", ax: Panels | None) -> np.ndarray:
+def goodness_of_fit(result: GoodnessOfFit, ax: Panels | None) -> np.ndarray:
     table = result.table
     axes = panels(ax, len(table) + 1, {3: 2, 5: 3, 8: 3}.get(len(table), 4))
     for panel, (name, row) in zip(axes, table.iterrows(), strict=False):
@@ -68,7 +68,7 @@ def _histogram(ax: Axes, draws: np.ndarray, observed: float) -> None:
     ax.set_ylabel("replicates")
 
 
-def degrees(result: "GoodnessOfFit", ax: Axes) -> Axes:
+def degrees(result: GoodnessOfFit, ax: Axes) -> Axes:
     every = np.append(result.observed_degrees, result.replicate_degrees)
     lowest, found = min(every, default=0), result.degrees  # Below that, every curve is flat.
     curves: list[tuple[Any, ...]] = [("observed", found, RED, {"color": _BAND})]
@@ -128,7 +128,7 @@ def against_fitted(table: pd.DataFrame, ax: Axes) -> Axes:
     return ax
 
 
-def trace(fit: "Fit", quantities: Sequence[str] | None, ax: Panels | None) -> np.ndarray:
+def trace(fit: Fit, quantities: Sequence[str] | None, ax: Panels | None) -> np.ndarray:
     fit._require_exact("A trace")
     found = identified(fit.draws, fit.design.coefficients)
     found = {name_layer(name, fit.design.network.layers): x for name, x in found.items()}

@@ -17,7 +17,7 @@ _TITLE = "Node effects"
 
 
 def node_effects(
-    fit: "Fit",
+    fit: Fit,
     side: str,
     color: str | None,
     labels: bool | int | Sequence[str],

@@ -30,12 +30,12 @@ if TYPE_CHECKING:
 RARE = 0.05  # Dimensions that are active less often than this have too few draws to show.
 
 
-def inclusions(fit: "Fit") -> pd.Series:
+def inclusions(fit: Fit) -> pd.Series:
     """Return how often each dimension is active, which is the same in every layer."""
     return dimensions(layer_draws(fit.draws, 0), 0.5)["inclusion"]
 
 
-def dimension(fit: "Fit", ax: Axes | None) -> Axes:
+def dimension(fit: Fit, ax: Axes | None) -> Axes:
     ax, table = single(ax), fit.dimension_probabilities(errors=True)
     probability, inclusion = table["probability"], inclusions(fit)
     bars = ax.bar(table.index, probability, color=BLUE)
@@ -57,7 +57,7 @@ def dimension(fit: "Fit", ax: Axes | None) -> Axes:
     return ax
 
 
-def eigenvalues(fit: "Fit", level: float, ax: Axes | None) -> Axes:
+def eigenvalues(fit: Fit, level: float, ax: Axes | None) -> Axes:
     table = fit.dimensions(level)
     ax, table = single(ax), table[table["inclusion"] >= RARE]
     two_sided = fit.draws.two_sided
@@ -81,7 +81,7 @@ def eigenvalues(fit: "Fit", level: float, ax: Axes | None) -> Axes:
     return ax
 
 
-def coefficients(fit: "Fit", terms: Sequence[str] | None, level: float, ax: Axes | None) -> Axes:
+def coefficients(fit: Fit, terms: Sequence[str] | None, level: float, ax: Axes | None) -> Axes:
     design, known = fit.design, list(fit.design.coefficients)
     # The intercept is on another scale, and would squeeze the effects together.
     default = list(design.terms[int(design.has_intercept) :]) or known
@@ -106,7 +106,7 @@ def coefficients(fit: "Fit", terms: Sequence[str] | None, level: float, ax: Axes
     return ax
 
 
-def _describe(fit: "Fit", estimate: str, level: float) -> str:
+def _describe(fit: Fit, estimate: str, level: float) -> str:
     return (
         "point estimate" if fit.method == "map" else f"{estimate}, with {100 * level:g}% interval"
     )

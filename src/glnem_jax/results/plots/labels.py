@@ -20,7 +20,7 @@ class _Label(Annotation):
     """
 
     def __init__(
-        self, text: str, xy: np.ndarray, earlier: list["_Label"], points: np.ndarray, needed: bool
+        self, text: str, xy: np.ndarray, earlier: list[_Label], points: np.ndarray, needed: bool
     ) -> None:
         super().__init__(text, tuple(xy), (0, 0), textcoords="offset points", **LITERAL)
         self.set(fontsize="x-small", color=INK, in_layout=False, zorder=4)

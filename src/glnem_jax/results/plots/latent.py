@@ -22,7 +22,7 @@ _MEANINGS = {"assortative": "the same side attracts", "disassortative": "opposit
 
 
 def latent_space(
-    fit: "Fit",
+    fit: Fit,
     dimensions: Sequence[int] | int | None,
     layer: Any,
     side: str,
@@ -79,7 +79,7 @@ def draw(
     return ax
 
 
-def choose_dimensions(fit: "Fit", asked: Sequence[int] | int | None) -> list[int]:
+def choose_dimensions(fit: Fit, asked: Sequence[int] | int | None) -> list[int]:
     """Return the dimensions asked for, or the two usual ones that are largest over all layers."""
     table = fit.dimensions().abs().groupby("rank").mean()
     if asked is None:

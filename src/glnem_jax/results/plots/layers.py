@@ -38,14 +38,14 @@ if TYPE_CHECKING:
 _MARKERS = "osD^v"
 
 
-def layers_of(fit: "Fit") -> Layers:
+def layers_of(fit: Fit) -> Layers:
     """Return the network's layers, which a plot needs."""
     if (layers := fit.design.network.layout.layers) is None:
         raise ValueError("This plot is of layers or times, and this network has none.")
     return layers
 
 
-def eigenvalues(fit: "Fit", level: float, ax: Axes | None) -> Axes:
+def eigenvalues(fit: Fit, level: float, ax: Axes | None) -> Axes:
     layers, table, usual = layers_of(fit), fit.dimensions(level), inclusions(fit)
     ax, usual, two_sided = single(ax), usual[usual >= RARE], fit.draws.two_sided
     ax.set_title(f"{'Signed singular values' if two_sided else 'Eigenvalues'} by {layers.name}")
@@ -68,7 +68,7 @@ def eigenvalues(fit: "Fit", level: float, ax: Axes | None) -> Axes:
     return ax
 
 
-def concentrations(fit: "Fit", level: float, ax: Axes | None) -> Axes:
+def concentrations(fit: Fit, level: float, ax: Axes | None) -> Axes:
     table = fit.concentrations(level)
     sides = [table.loc[side] for side in SIDES] if fit.draws.two_sided and len(table) else [table]
     ax, sides = single(ax), [rows[rows["inclusion"] >= RARE] for rows in sides]
@@ -102,7 +102,7 @@ def concentrations(fit: "Fit", level: float, ax: Axes | None) -> Axes:
 
 
 def spaces(
-    fit: "Fit",
+    fit: Fit,
     dimensions: Sequence[int] | int | None,
     side: str,
     color: str | None,
@@ -132,7 +132,7 @@ def spaces(
     return axes
 
 
-def goodness_of_fit(result: "GoodnessByLayer", ax: Panels | None) -> np.ndarray:
+def goodness_of_fit(result: GoodnessByLayer, ax: Panels | None) -> np.ndarray:
     table, place = result.table, np.arange(len(result.layers))
     names = table.index.unique("statistic")
     axes = panels(ax, len(names), {4: 2, 5: 3, 6: 3, 9: 3}.get(len(names), 4))

@@ -51,7 +51,7 @@ class NodePlot:
 
     def __init__(
         self,
-        fit: "Fit",
+        fit: Fit,
         side: str,
         color: str | None,
         labels: bool | int | Sequence[str],

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 def trajectories(
-    fit: "Fit",
+    fit: Fit,
     dimensions: Sequence[int] | int | None,
     side: str,
     labels: bool | int | Sequence[str],
@@ -69,7 +69,7 @@ def trajectories(
     return ax
 
 
-def _paths(fit: "Fit", shown: list[int], side: slice) -> tuple[list[str], np.ndarray]:
+def _paths(fit: Fit, shown: list[int], side: slice) -> tuple[list[str], np.ndarray]:
     """Return the observed nodes and their (node, time, dimension) positions, NaN when unseen."""
     layout, pairs = fit.design.network.layout, observed_pairs(fit)
     seen = np.zeros((layout.n_layers, layout.n_roles), bool)
