@@ -113,7 +113,7 @@ def _check_outcome(design: Design, family: Family) -> None:
         count = f" ({len(outside):,} of {observed.sum():,} pairs are outside)"
         raise ValueError(
             f"The {family.name} family needs each outcome to be {family.support}, but {name!r} is "
-            f"{pairs.outcome[outside[0]]:g} for the pair {design.describe_pair(outside[0])}"
+            f"{pairs.outcome[outside[0]]:g} for the pair {design.describe_pair(int(outside[0]))}"
             f"{count if design.edges is None else ''}. "
             f"Families that allow these values: {', '.join(suitable)}."
         )

@@ -34,7 +34,7 @@ def require_complete(pairs: Pairs, listing: Listing, option: str) -> None:
         why = "has an absent node"
     raise ValueError(
         f"{option}=True needs the outcome of every pair at every time but the last, and "
-        f"{listing.name_key(key[0])} {why} ({counted(int(gaps.sum()), 'pair')} affected). Fit "
+        f"{listing.name_key(int(key[0]))} {why} ({counted(int(gaps.sum()), 'pair')} affected). Fit "
         "without it, or keep only the nodes and times that are complete."
     )
 

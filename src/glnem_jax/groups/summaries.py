@@ -96,7 +96,8 @@ def _average(vectors: np.ndarray, sizes: np.ndarray, labels: pd.Index, sd: bool)
     """Average each dimension of (draw, rank, label) vectors over the draws that have it."""
     found = np.full((len(labels), vectors.shape[1]), np.nan)
     for k in np.flatnonzero(sizes.any(0)):
-        found[:, k] = (np.std if sd else np.mean)(vectors[sizes[:, k] != 0, k], 0, float)
+        present = vectors[sizes[:, k] != 0, k]
+        found[:, k] = present.std(0, float) if sd else present.mean(0, float)
     return pd.DataFrame(found, labels, rank_labels(vectors.shape[1]))
 
 

@@ -470,7 +470,7 @@ def _checked(draws: Draws, model: Model) -> Draws:
         vectors=parameters.vectors[..., kept, :],
         layers=layers,
     )
-    arrays = name_leaves(parameters) | {"log_likelihood": draws.log_likelihood}
+    arrays = name_leaves(parameters) | {"log_likelihood": np.asarray(draws.log_likelihood)}
     if broken := [name for name, array in arrays.items() if not np.isfinite(array).all()]:
         raise FloatingPointError(
             f"The sampler broke down: some draws of {', '.join(broken)} are not finite. Look for "

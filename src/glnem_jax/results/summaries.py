@@ -141,7 +141,8 @@ def positions(
     used = int(np.count_nonzero(inclusion))
     turned, active = turned_positions(draws, used, scaled)
     kept = int((inclusion[:used] >= min_inclusion).sum())
-    columns = [(np.std if sd else np.mean)(turned[active[:, k], k], axis=0) for k in range(kept)]
+    by_rank = (turned[active[:, k], k] for k in range(kept))
+    columns = [each.std(0) if sd else each.mean(0) for each in by_rank]
     table = pd.DataFrame(np.reshape(columns, (kept, len(labels))).T, labels, rank_labels(kept))
     return table * np.nan if sd and len(active) == 1 else table
 

@@ -5,7 +5,7 @@ import functools
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -18,8 +18,6 @@ from glnem_jax.studies.design import Blueprint, trace
 from glnem_jax.studies.fits import Digest, Task, fit
 from glnem_jax.studies.placement import Layout
 from glnem_jax.studies.settings import Recipe
-
-T = TypeVar("T")
 
 _KEPT = 8
 _cache: collections.OrderedDict[Any, Any] = collections.OrderedDict()
@@ -39,7 +37,7 @@ class Programs(NamedTuple):
         with jax.enable_x64(False):
             return jax.tree.map(np.asarray, self.generator(key))
 
-    def run(self, tasks: Sequence[Task], reduce: Callable[[Task, Digest], T]) -> list[T]:
+    def run[T](self, tasks: Sequence[Task], reduce: Callable[[Task, Digest], T]) -> list[T]:
         """Fit every task, and keep only what `reduce` makes of each."""
         size = len(self.layout.devices) * self.layout.width
 

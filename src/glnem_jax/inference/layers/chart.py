@@ -64,7 +64,7 @@ def chart(noise: ChartNoise, point: Point, posterior: Posterior, metric: Metric)
     assert pooling is not None and layers is not None  # noqa: PT018
     active, is_chain = point.eigenvalues != 0, pooling.hierarchy.is_chain
     room, sides = pooling.room.astype(np.float32), np.array(pooling.sides, np.float32)
-    is_free = pooling.present[:, None] & active[:, None]
+    is_free = jnp.asarray(pooling.present[:, None] & active[:, None])
     # A dimension's scale is sinh(angle) times the least that one layer's data can see.
     resolution = jax.lax.rsqrt(metric.weight * len(sides) / 2 + 1 / posterior.scales.slab**2)
 

@@ -113,7 +113,7 @@ def _unroll(
         *side_keys, key = jax.random.split(key, 3)
         means = pooling.means(parent, layers, lag if hierarchy.feedback else None)
         sides = structure.split(means * active[:, None])
-        vectors = jnp.concatenate([*map(draw_side, side_keys, sides, strict=True)], -1)
+        vectors = jnp.concatenate([*map(draw_side, side_keys, sides, strict=False)], -1)
         if not pooling.present.all():
             # Only rows, whose vectors are uniform, can be padding.
             rows = structure.orthonormalise(vectors * jnp.asarray(pooling.present)[index + 1])
@@ -148,7 +148,7 @@ def _sample_prior(key: Array, model: Model, data: Data, pooling: Pooling) -> Par
         jax.random.normal(keys[2], (pooling.layers, slots)),
         jax.random.normal(keys[3], (slots, sides)),
         model.prior.step_scale * jnp.abs(step) if hierarchy.is_chain else None,
-        pooling.feedback_scale * feedback if hierarchy.feedback else None,
+        None if pooling.feedback_scale is None else pooling.feedback_scale * feedback,
     )
     layers = pooling.draw_slots(blank.weights, blank.concentration, blank)
     mean = None if hierarchy.is_chain else common.vectors

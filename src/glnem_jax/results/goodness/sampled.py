@@ -35,7 +35,7 @@ def sampled_statistics(fit: Fit, draws: int, seed: int) -> tuple[pd.DataFrame, n
         row, column = np.divmod(np.flatnonzero((outcome > 0) & is_seen), width)
         degrees, sizes = np.bincount(row, minlength=len(rows)), outcome[row, column].astype(float)
         name = "sender_degree_sd" if layout.two_sided else "degree_sd"
-        found = {"density": len(row) / seen, name: degrees.std()}
+        found: dict[str, float] = {"density": len(row) / seen, name: degrees.std()}
         if layout.kind != "bipartite":
             first, second, is_wedge = _wedges(column, degrees, random)
             cells = layout.cells(first, second)
