@@ -31,9 +31,7 @@ def build_model(
     structure = layout.structure
     room = structure.largest_rank(layout.shape)
     if node_effects == "auto":
-        # Without them the latent term imitates them, and extrapolates wildly to unobserved pairs.
-        has_gaps = bool(np.isnan(design.pairs.outcome).any())
-        node_effects = design.has_node_term or layout.two_sided or has_gaps
+        node_effects = _informs_node_effects(design)
     check_count("max_rank", max_rank, 0)
     model = Model(
         _choose_family(design, family, link).suited_to(design.pairs.outcome),
@@ -57,6 +55,22 @@ def build_model(
         raise ValueError("The model has no terms and no latent dimensions. Add an intercept.")
     _check_outcome(design, model.family)
     return model
+
+
+def _informs_node_effects(design: Design) -> bool:
+    """Whether the data can tell node effects from noise, and from the formula's own terms."""
+    pairs = design.pairs.take(~np.isnan(design.pairs.outcome))
+    source, target = pairs.roles
+    degrees = np.bincount(np.append(source, target), minlength=1)
+    if design.edges is None and degrees.max() < 3:
+        return False
+    if len(design.terms) < np.count_nonzero(degrees) - 2:
+        return True
+    # With a term for each node, the formula already spans any effects.
+    effects = np.random.default_rng(0).normal(size=len(degrees))
+    sums = effects[source] + effects[target]
+    terms = pairs.covariates / np.abs(pairs.covariates).max(0)
+    return not np.allclose(terms @ np.linalg.lstsq(terms, sums)[0], sums)
 
 
 def _choose_family(design: Design, family: str | Family, link: str | Link | None) -> Family:

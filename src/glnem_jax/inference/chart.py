@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from glnem_jax.inference import effects
-from glnem_jax.inference.metric import ANCHOR_SD, anchor_mean, anchored_curvature
+from glnem_jax.inference.metric import ANCHOR_SD, anchor_mean, anchored_curvature, anchored_size
 from glnem_jax.inference.noise import Normal
 from glnem_jax.inference.state import Metric
 from glnem_jax.model.posterior import Point, Posterior
@@ -99,7 +99,9 @@ def chart(noise: ChartNoise, point: Point, posterior: Posterior, metric: Metric)
     free = structure.expand(point.vectors, noise.expansion)
     of_vectors, of_values = anchored_curvature(metric, anchors)
     vector_scale = jax.lax.rsqrt(1 + of_vectors) * active[:, None]
-    value_scale = jax.lax.rsqrt(of_values + 0.5 / jnp.square(posterior.scales.slab)) * active
+    unit = posterior.scales.slab
+    width = unit * posterior.slab.width(anchored_size(anchors, metric.threshold) / unit)
+    value_scale = jax.lax.rsqrt(of_values + 1 / jnp.square(width)) * active
     move_shared = shared_coordinates(posterior, metric, point, noise.level)
 
     def locate(displacement: Displacement) -> tuple[Point, Array]:

@@ -29,6 +29,11 @@ def anchor_mean(eigenvalues: Array, threshold: Array) -> Array:
     return jnp.sign(ratio) * jnp.log1p(ratio * ratio)
 
 
+def anchored_size(anchors: Array, threshold: Array) -> Array:
+    """Return the size of the eigenvalue whose anchor has this mean."""
+    return _ANCHOR_SCALE * threshold * jnp.sqrt(jnp.expm1(jnp.abs(anchors)))
+
+
 class Curvature(NamedTuple):
     """Second derivatives of the log likelihood, in a form that can be averaged over states."""
 

@@ -9,10 +9,11 @@ from jax import Array
 from glnem_jax.model import effects
 from glnem_jax.model.layers.pooling import LayerPoint, bind_pooling, with_persistence
 from glnem_jax.model.scaling import (
-    INTERCEPT_FREEDOM,
+    FREEDOM,
     Scales,
     intercept_count,
     intercept_steps,
+    slab_of,
     standardise,
 )
 from glnem_jax.model.special import LOG_TWO_PI
@@ -57,8 +58,8 @@ def _checked_predictor(model: Model, data: Data, parameters: Parameters) -> Arra
 
 def log_likelihood(model: Model, data: Data, parameters: Parameters) -> Array:
     """Return the log likelihood, summed over the observed pairs."""
-    observed = model.structure.is_pair(data.outcome) & ~jnp.isnan(data.outcome)
     data = with_persistence(model, data)
+    observed = model.structure.is_pair(data.outcome) & ~jnp.isnan(data.outcome)
     # Cells that are left out may hold NaN, which would reach the gradient through any product.
     data = jax.tree.map(lambda grids: jnp.where(observed, grids, 1.0), data)
     eta = jnp.where(observed, _checked_predictor(model, data, parameters), 0)
@@ -77,10 +78,12 @@ def log_prior(model: Model, data: Data, parameters: Parameters) -> Array:
     _, scales = standardise(model, data)
     values = parameters.eigenvalues if parameters.layers is None else parameters.layers.scales
     active, steps = values != 0, intercept_steps(model, data.outcome.shape)
+    slab = slab_of(model, data.outcome.shape).log_density(values / scales.slab)
+    is_heavy = model.prior.has_heavy_coefficients
     total = (
-        log_coefficient_prior(scales.from_beta @ parameters.beta, scales, steps)
+        log_coefficient_prior(scales.from_beta @ parameters.beta, scales, steps, is_heavy)
         + jnp.log(jnp.diag(scales.prior_root) * jnp.diag(scales.from_beta)).sum()
-        + log_slab(values, scales.slab, model.selects_dimension).sum(where=active)
+        + (slab - jnp.log(scales.slab)).sum(where=active)
         + model.family.log_prior(parameters.family, scales.dispersion, scales.prior_unit)
     )
     if model.selects_dimension:
@@ -107,19 +110,19 @@ def log_density(model: Model, data: Data, parameters: Parameters) -> Array:
     return log_likelihood(model, data, parameters) + log_prior(model, data, parameters)
 
 
-def log_coefficient_prior(standardised: Array, scales: Scales, steps: int) -> Array:
+def log_coefficient_prior(standardised: Array, scales: Scales, steps: int, is_heavy: bool) -> Array:
     """Return the log density of the coefficients' whitened values; see `intercept_steps`."""
     squares = jnp.square((scales.prior_root * (standardised - scales.prior_mean)).sum(1))
-    total = -0.5 * jnp.sum(squares + LOG_TWO_PI)
+    each = _log_student(squares, 1) if is_heavy else -0.5 * (squares + LOG_TWO_PI)
     if not steps:
-        return total
-    walk, half = squares[1 : steps + 1].sum(), INTERCEPT_FREEDOM / 2
-    constant = math.lgamma(half + steps / 2) - math.lgamma(half) - steps / 2 * math.log(half)
-    return total + walk / 2 + constant - (half + steps / 2) * jnp.log1p(walk / INTERCEPT_FREEDOM)
+        return each.sum()
+    return each[0] + _log_student(squares[1 : steps + 1].sum(), steps) + each[steps + 1 :].sum()
 
 
-def log_slab(eigenvalues: Array, scale: Array, laplace: bool) -> Array:
-    """Return each active eigenvalue's log density: Laplace, or normal with the same variance."""
-    if laplace:
-        return -jnp.abs(eigenvalues) / scale - jnp.log(2 * scale)
-    return -jnp.square(eigenvalues / (2 * scale)) - jnp.log(2 * math.sqrt(math.pi) * scale)
+def _log_student(squares: Array, size: int) -> Array:
+    """Return the log density of a standard t vector of this size and squared length."""
+    power = (FREEDOM + size) / 2
+    constant = (
+        math.lgamma(power) - math.lgamma(FREEDOM / 2) - size / 2 * math.log(FREEDOM * math.pi)
+    )
+    return constant - power * jnp.log1p(squares / FREEDOM)

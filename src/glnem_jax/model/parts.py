@@ -41,7 +41,9 @@ class EdgePosterior(Posterior):
         covariates, scales = standardise_edges(model, edges)
         outcomes = tabulate(edges.outcome) if model.family.normaliser_varies else None
         own.update(covariates=covariates, offsets=edges.offsets, shape=edges.shape)
-        return assemble(lambda *rest: cls(*rest, **own), model, Data(None), scales, outcomes)
+        return assemble(
+            lambda *rest: cls(*rest, **own), model, edges.shape, Data(None), scales, outcomes
+        )
 
     @property
     def grid(self) -> tuple[int, ...]:

@@ -16,7 +16,8 @@ from glnem_jax.model import density, effects
 from glnem_jax.model.families import Family, Values
 from glnem_jax.model.layers.pooling import LayerPoint, Pooling, bind_pooling
 from glnem_jax.model.normaliser import OutcomeTable, tabulate
-from glnem_jax.model.scaling import Scales, intercept_steps, standardise
+from glnem_jax.model.scaling import Scales, intercept_steps, slab_of, standardise
+from glnem_jax.model.slabs import Slab
 from glnem_jax.model.special import namespace, row_sums
 from glnem_jax.model.specification import Data, Model, Parameters
 from glnem_jax.model.structures import Structure
@@ -79,7 +80,7 @@ class Likelihood(NamedTuple):
 
 
 class Posterior(eqx.Module):
-    """A model bound to data by `condition`. Its priors are arrays, so they cause no compiling."""
+    """A model bound to data by `condition`. Its priors' scales are arrays, so need no compiling."""
 
     family: Family
     structure: Structure
@@ -93,6 +94,8 @@ class Posterior(eqx.Module):
     slots: int = eqx.field(static=True)
     intercept: bool = eqx.field(static=True)
     node_effects: bool = eqx.field(static=True)
+    slab: Slab
+    has_heavy_coefficients: bool = eqx.field(static=True)
     pooling: Pooling | None = None
     intercept_steps: int = eqx.field(default=0, static=True)
 
@@ -234,12 +237,14 @@ class Posterior(eqx.Module):
         )
 
     def log_slab(self, eigenvalues: Array) -> Array:
-        return density.log_slab(eigenvalues, self.scales.slab, self.selects_dimension)
+        return self.slab.log_density(eigenvalues / self.scales.slab) - jnp.log(self.scales.slab)
 
     def log_prior(self, point: Point) -> Array:
         """Return the log prior of the continuous parameters, up to a constant given K."""
         scales = self.scales
-        total = density.log_coefficient_prior(point.coefficients, scales, self.intercept_steps)
+        total = density.log_coefficient_prior(
+            point.coefficients, scales, self.intercept_steps, self.has_heavy_coefficients
+        )
         total += self.log_slab(point.eigenvalues).sum()
         total += self.family.constrain(point.family, scales.dispersion, scales.prior_unit)[1]
         if point.node_effects is not None and point.log_node_scale is not None:
@@ -280,14 +285,14 @@ def condition(model: Model, data: Data, slots: int | None = None) -> Posterior:
     if family.normaliser_varies:
         cells = np.nonzero(model.structure.is_pair(np.empty(data.outcome.shape, bool)))
         outcomes = tabulate(data.outcome[..., *cells].ravel())
-    return assemble(
-        Posterior, dataclasses.replace(model, family=family), data, scales, outcomes, slots, pooling
-    )
+    model = dataclasses.replace(model, family=family)
+    return assemble(Posterior, model, data.outcome.shape, data, scales, outcomes, slots, pooling)
 
 
 def assemble[P: Posterior](
     build: Callable[..., P],
     model: Model,
+    shape: tuple[int, ...],
     data: Data,
     scales: Scales,
     outcomes: OutcomeTable | None,
@@ -303,8 +308,10 @@ def assemble[P: Posterior](
         slots or model.slots,
         model.intercept,
         model.node_effects,
+        slab_of(model, shape),
+        model.prior.has_heavy_coefficients,
         pooling,
-        intercept_steps(model, np.shape(data.outcome)),
+        intercept_steps(model, shape),
     )
     return build(model.family, model.structure, data, scales, outcomes, law, *flags)
 

@@ -5,19 +5,23 @@ The sampler always works with standardised coefficients gamma, where beta = to_b
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from jax import Array
 
+from glnem_jax.model import slabs
 from glnem_jax.model.edges import Edges, NodeTerms
 from glnem_jax.model.layers.pooling import with_persistence
 from glnem_jax.model.links import Average, spread_of
 from glnem_jax.model.special import AnyArray, namespace
 from glnem_jax.model.specification import Data, Model
 
-# Over time, the intercept's steps are normal with a learned scale, which makes them Student's t.
-INTERCEPT_FREEDOM = 3
+FREEDOM = 3
+"""Of Student's t: for each coefficient, and jointly for the intercept's steps over time."""
+_WIDE, _NARROW = 10.0, 2.5  # A heavy tail lets a slope's prior be narrow without binding.
+_SLAB_CAP = 5  # In multiples of n, the eigenvalue of an effect of order 1.
 _INTERCEPT_STEP = 0.3
 # Beyond this many cells, an edge list takes its scales from a sample of its zeros.
 _SURVEYED = 2**18
@@ -29,8 +33,8 @@ class Scales(NamedTuple):
     to_beta: AnyArray
     from_beta: AnyArray
     prior_root: AnyArray
-    """`prior_root @ (gamma - prior_mean)` is standard normal under the prior, except that over
-    time the rows of later intercepts give their steps, which are jointly t."""
+    """`prior_root @ (gamma - prior_mean)` is standard normal or t under the prior, except that
+    over time the rows of later intercepts give their steps, which are jointly t."""
     prior_mean: AnyArray
     slab: AnyArray
     dispersion: AnyArray
@@ -56,11 +60,27 @@ def intercept_steps(model: Model, shape: tuple[int, ...]) -> int:
     return shape[0] - 1 if model.intercept and is_chain else 0
 
 
+def slab_of(model: Model, shape: tuple[int, ...]) -> slabs.Slab:
+    """Return the prior of an active eigenvalue over `Scales.slab`."""
+    if model.prior.has_heavy_slab:
+        return slabs.Pareto(_SLAB_CAP * _nodes(shape) / _default_slab_scale(model, shape))
+    return slabs.Laplace() if model.selects_dimension else slabs.Normal()
+
+
+def _nodes(shape: tuple[int, ...]) -> float:
+    return math.sqrt(math.prod(shape[-2:]))
+
+
+def _default_slab_scale(model: Model, shape: tuple[int, ...]) -> float:
+    # Network terms are of order 1 / n in each cell, while a data matrix's signal fills its cells.
+    return math.sqrt(_nodes(shape) / 2) if model.structure.centred else _nodes(shape) / 4
+
+
 def standardise(model: Model, data: Data) -> tuple[Data, Scales]:
     """Return completed grids with standardised covariates, which are 0 on unobserved pairs."""
     xp, structure = namespace(data), model.structure
     shape = check_shapes(model, data)
-    data, cells = with_persistence(model, data), tuple(range(-len(shape), 0))
+    data = with_persistence(model, data)
     outcome = structure.complete(xp.asarray(data.outcome, float))
     observed = ~xp.isnan(outcome)
     once = observed & structure.is_pair(outcome)
@@ -68,20 +88,24 @@ def standardise(model: Model, data: Data) -> tuple[Data, Scales]:
     def complete(grids: Array) -> Array:
         return xp.where(observed, structure.complete(xp.asarray(grids, float)), 0)
 
-    def average(grids: Array) -> Array:
-        return xp.where(once, grids, 0).sum(cells, keepdims=True) / xp.maximum(once.sum(), 1)
+    def mean(values: Array) -> Array:
+        return xp.where(once.ravel(), values, 0).sum(-1) / xp.maximum(once.sum(), 1)
+
+    def median(values: Array, is_counted: Array | bool) -> Array:
+        is_counted &= once.ravel()
+        ordered = xp.sort(xp.where(is_counted, values, xp.inf), -1)
+        middle = xp.maximum(is_counted.sum(-1, keepdims=True) - 1, 0) // 2
+        found = xp.take_along_axis(ordered, xp.broadcast_to(middle, (len(values), 1)), -1)[:, 0]
+        return xp.where(xp.isinf(found), 0, found)
 
     covariates = xp.zeros((0, *shape)) if data.covariates is None else complete(data.covariates)
-    centres = average(covariates) * model.intercept
-    covariates = xp.where(observed, covariates - centres, 0)
-    spreads = xp.sqrt(average(xp.square(covariates)))
-    spreads = xp.where(spreads > 0, spreads, 1.0)
-    covariates /= spreads
+    sizes = _measure(model, covariates.reshape(len(covariates), outcome.size), mean, median)
+    covariates = xp.where(observed, ((covariates.T - sizes.centres) / sizes.spreads).T, 0)
     offset = None if data.offset is None else complete(data.offset)
 
     seen = xp.where(once, outcome, xp.nan)
     seen_offset = xp.where(once, 0.0 if offset is None else offset, xp.nan)
-    scales = _scales(model, shape, centres, spreads, seen, seen_offset, xp.nanmean)
+    scales = _scales(model, shape, sizes, seen, seen_offset, xp.nanmean)
     return Data(outcome, covariates, offset), scales
 
 
@@ -102,39 +126,72 @@ def standardise_edges(model: Model, edges: Edges) -> tuple[NodeTerms, Scales]:
     def mean(values: AnyArray) -> AnyArray:
         return values @ weights / weights.sum()
 
+    def median(values: AnyArray, is_counted: AnyArray) -> AnyArray:
+        # The floor keeps a constant covariate, which has nothing to count, from having no weight.
+        counted = np.broadcast_to(weights * is_counted + 1e-300, values.shape)
+        return np.array(
+            [
+                np.quantile(x, 0.5, weights=w, method="inverted_cdf")
+                for x, w in zip(values, counted, strict=True)
+            ]
+        )
+
     covariates, offset = edges.covariates.at(row, column), edges.offsets.at(row, column).sum(0)
-    centres = mean(covariates) * model.intercept
-    spreads = np.sqrt(mean(np.square(covariates - centres[:, None])))
-    spreads = np.where(spreads > 0, spreads, 1.0)
-    scales = _scales(model, edges.shape, centres, spreads, outcome, offset, mean)
-    return edges.covariates.standardised(centres, spreads), scales
+    sizes = _measure(model, covariates, mean, median)
+    scales = _scales(model, edges.shape, sizes, outcome, offset, mean)
+    return edges.covariates.standardised(sizes.centres, sizes.spreads), scales
+
+
+class _Sizes(NamedTuple):
+    """What standardises each covariate."""
+
+    centres: AnyArray
+    spreads: AnyArray
+    """The root mean square about the centre, which is the sampler's unit."""
+    typical: AnyArray
+    """The change in the covariate whose effect the prior is stated for."""
+
+
+def _measure(
+    model: Model, covariates: AnyArray, mean: Average, median: Callable[..., AnyArray]
+) -> _Sizes:
+    """Measure (covariate, cell) values, given their mean and their lower median over a mask."""
+    xp = namespace(covariates)
+    is_robust = model.prior.has_heavy_coefficients and len(covariates)
+    centres = median(covariates, True) if is_robust else mean(covariates)
+    spreads = xp.sqrt(mean(xp.square(covariates - model.intercept * centres[:, None])))
+    typical = spreads = xp.where(spreads > 0, spreads, 1.0)
+    if is_robust:
+        # The median distance of the values that differ from the median. A dummy's is its range.
+        distances = xp.abs(covariates - centres[:, None])
+        typical = median(distances, distances > 0)
+        typical = xp.where(typical > 0, typical, spreads)
+    return _Sizes(model.intercept * centres, spreads, typical)
 
 
 def _scales(
     model: Model,
     shape: tuple[int, ...],
-    centres: AnyArray,
-    spreads: AnyArray,
+    sizes: _Sizes,
     outcome: AnyArray,
     offset: AnyArray,
     mean: Average,
 ) -> Scales:
-    xp, structure, prior = namespace(centres, outcome, offset), model.structure, model.prior
+    xp, prior = namespace(sizes, outcome, offset), model.prior
     eta_centre, eta_unit = model.family.link.locate(outcome, offset, mean)
     outcome_unit = eta_unit if model.family.link.name == "identity" else spread_of(outcome, mean)
     outcome_unit = xp.where(outcome_unit > 0, outcome_unit, 1.0)
 
     lead = intercept_count(model, shape)
-    centres = xp.concatenate([xp.zeros(lead), centres.ravel()])
-    spreads = xp.concatenate([xp.ones(lead), spreads.ravel()])
+    centres = xp.concatenate([xp.zeros(lead), sizes.centres])
+    spreads, typical = (xp.concatenate([xp.ones(lead), x]) for x in sizes[1:])
     is_intercept = xp.arange(len(spreads)) < lead
     to_beta = xp.diag(1 / spreads) - xp.outer(is_intercept, centres / spreads)
     identity = xp.eye(len(spreads))
     unit = eta_unit if prior.autoscale else 1.0
-    # Network terms are of order 1 / n in each cell, while a data matrix's signal fills its cells.
-    nodes = math.sqrt(math.prod(shape[-2:]))
-    default_slab = math.sqrt(nodes / 2) if structure.centred else nodes / 4
-    prior_root = (identity if prior.autoscale else to_beta) / (prior.coef_scale * unit)
+    default = xp.where(is_intercept, _WIDE, _NARROW if prior.has_heavy_coefficients else _WIDE)
+    widths = unit * (default[:, None] if prior.coef_scale is None else prior.coef_scale)
+    prior_root = (xp.diag(typical / spreads) if prior.autoscale else to_beta) / widths
     is_step = (xp.arange(len(spreads)) - 1) % max(len(spreads), 1) < intercept_steps(model, shape)
     steps = (identity - xp.eye(len(spreads), k=-1)) / (_INTERCEPT_STEP * unit)
     share = xp.clip(mean(xp.minimum(xp.abs(outcome), 1)), 1e-9, 0.5)
@@ -143,7 +200,7 @@ def _scales(
         from_beta=xp.diag(spreads) + xp.outer(is_intercept, centres),
         prior_root=xp.where(is_step[:, None], steps, prior_root),
         prior_mean=is_intercept * (eta_centre if prior.autoscale else 0.0),
-        slab=(prior.slab_scale or default_slab) * unit,
+        slab=(prior.slab_scale or _default_slab_scale(model, shape)) * unit,
         dispersion=prior.dispersion_scale,
         node=prior.node_scale * unit,
         prior_unit=outcome_unit if prior.autoscale else 1.0,

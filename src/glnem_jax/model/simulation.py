@@ -9,7 +9,7 @@ from jax import Array
 
 from glnem_jax.model import effects
 from glnem_jax.model.density import linear_predictor
-from glnem_jax.model.scaling import INTERCEPT_FREEDOM, intercept_steps, standardise
+from glnem_jax.model.scaling import FREEDOM, intercept_steps, slab_of, standardise
 from glnem_jax.model.specification import Data, Model, Parameters
 
 
@@ -52,15 +52,16 @@ def sample_common_prior(key: Array, model: Model, data: Data) -> Parameters:
     keys = iter(jax.random.split(key, 7))
     nodes, slots = model.structure.nodes(data.outcome.shape[-2:]), model.slots
     whitened = jax.random.normal(next(keys), scales.prior_mean.shape)
-    if steps := intercept_steps(model, data.outcome.shape):
-        chi_square = jax.random.chisquare(jax.random.fold_in(key, 7), INTERCEPT_FREEDOM)
-        whitened = whitened.at[1 : steps + 1].divide(jnp.sqrt(chi_square / INTERCEPT_FREEDOM))
+    # A normal over the root mean square of a few others is Student's t.
+    others = jax.random.normal(jax.random.fold_in(key, 7), (len(whitened), FREEDOM))
+    divisors = jnp.sqrt(jnp.square(others).mean(1))
+    steps = slice(1, intercept_steps(model, data.outcome.shape) + 1)
+    own = divisors if model.prior.has_heavy_coefficients else jnp.ones_like(divisors)
+    whitened /= own.at[steps].set(divisors[steps][:1])
     standardised = scales.prior_mean + jnp.linalg.solve(scales.prior_root, whitened)
-    if model.selects_dimension:
-        _, active = model.prior.ssibp(slots).sample(next(keys))
-        eigenvalues = jnp.where(active, jax.random.laplace(next(keys), (slots,)), 0)
-    else:
-        eigenvalues = 2**0.5 * jax.random.normal(next(keys), (slots,))
+    active = model.prior.ssibp(slots).sample(next(keys))[1] if model.selects_dimension else True
+    eigenvalues = slab_of(model, data.outcome.shape).sample(next(keys), (slots,))
+    eigenvalues = jnp.where(active, eigenvalues, 0)
     node_parts: tuple[Any, ...] = ()
     if model.node_effects:
         node_parts = effects.sample_prior(next(keys), model.structure, nodes, scales.node)

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from typing import Literal
 
 import equinox as eqx
 from jax import Array
@@ -20,17 +21,23 @@ def check_count(name: str, value: object, least: int) -> None:
 
 
 class Prior(eqx.Module):
-    """The prior. The defaults are Loyal and Chen's, made free of units.
+    """The prior. The default is Loyal and Chen's, made free of units and given heavy tails.
 
     Parameters
     ----------
     alpha, kappa
         The SS-IBP's parameters: by default 1 / d and d^1.1, where d is `max_rank`.
+    slab
+        The prior of an active eigenvalue. ``"pareto"`` has heavy tails. ``"laplace"`` is the
+        published one, which at a fixed rank is normal with the same variance, 2 b^2.
     slab_scale
-        The scale b of the Laplace prior on an active eigenvalue: by default sqrt(n / 2). At a
-        fixed rank, eigenvalues are normal with the same variance, 2 b^2.
+        The slab's scale b: by default sqrt(n / 2).
+    coef
+        The prior of each coefficient. ``"t"`` is Student's t with 3 degrees of freedom, for
+        covariates standardised by their medians. ``"normal"`` is the published one, for
+        covariates standardised by their means and standard deviations.
     coef_scale
-        The standard deviation of each coefficient.
+        Its scale: by default 10, or 2.5 for the slopes under ``"t"``.
     dispersion_scale
         The scale of the half-Cauchy prior on `sigma` or `dispersion`.
     node_scale
@@ -45,21 +52,28 @@ class Prior(eqx.Module):
         over the mean spectral norm of the outcomes.
     autoscale
         Whether the scales apply to standardised covariates and outcomes, so that the answer
-        does not depend on their units. `False` applies them literally, as published.
+        does not depend on their units. `False` applies them literally, and makes the published
+        `slab` and `coef` the defaults.
     """
 
     alpha: float | None = eqx.field(default=None, static=True)
     kappa: float | None = eqx.field(default=None, static=True)
     slab_scale: float | None = eqx.field(default=None, static=True)
-    coef_scale: float = eqx.field(default=10.0, static=True)
+    coef_scale: float | None = eqx.field(default=None, static=True)
     dispersion_scale: float = eqx.field(default=1.0, static=True)
     node_scale: float = eqx.field(default=2.0, static=True)
     autoscale: bool = eqx.field(default=True, static=True)
     concentration_scale: float = eqx.field(default=10.0, static=True)
     step_scale: float = eqx.field(default=0.5, static=True)
     feedback_scale: float | None = eqx.field(default=None, static=True)
+    slab: Literal["pareto", "laplace"] | None = eqx.field(default=None, static=True)
+    coef: Literal["t", "normal"] | None = eqx.field(default=None, static=True)
 
     def __check_init__(self) -> None:
+        if self.slab not in (None, "pareto", "laplace"):
+            raise ValueError(f"The prior's slab must be 'pareto' or 'laplace', not {self.slab!r}.")
+        if self.coef not in (None, "t", "normal"):
+            raise ValueError(f"The prior's coef must be 't' or 'normal', not {self.coef!r}.")
         scales = "slab", "coef", "dispersion", "node", "concentration", "step", "feedback"
         for name in ("alpha", *(f"{kind}_scale" for kind in scales)):
             value = getattr(self, name)
@@ -67,6 +81,14 @@ class Prior(eqx.Module):
                 raise ValueError(f"The prior's {name} must be a positive number, not {value!r}.")
         if self.kappa is not None and not 0 <= self.kappa < math.inf:
             raise ValueError(f"The prior's kappa must be 0 or more, not {self.kappa!r}.")
+
+    @property
+    def has_heavy_slab(self) -> bool:
+        return self.autoscale if self.slab is None else self.slab == "pareto"
+
+    @property
+    def has_heavy_coefficients(self) -> bool:
+        return self.autoscale if self.coef is None else self.coef == "t"
 
     def ssibp(self, max_rank: int) -> SSIBP:
         """Return the prior on which of `max_rank` dimensions are active."""

@@ -206,8 +206,7 @@ def _curvature(
     pooling = posterior.pooling
     assert pooling is not None
     structure, informed = posterior.structure, frames.informed * is_free[1:]
-    strength = scale / posterior.scales.slab
-    slab = 3 * strength if posterior.selects_dimension else 2 * jnp.square(strength)
+    slab = posterior.slab.log_scale_curvature(scale / posterior.scales.slab)
     held = side_sums(structure, (informed * (1 + informed)).sum(0))
     concentration = held * (2 - pooling.room[0] / nu) / 8 + 0.3 * pooling.layers + 7
     step = jnp.sum(values.informed * (1 + values.informed) * is_free[0, :, -1]) + 9

@@ -10,7 +10,7 @@ from jax import Array
 from glnem_jax.model.density import compose_predictor, linear_predictor
 from glnem_jax.model.langevin.distributions import MatrixLangevin
 from glnem_jax.model.layers.pooling import LayerPoint, Pooling, bind_pooling
-from glnem_jax.model.scaling import INTERCEPT_FREEDOM, intercept_count, standardise
+from glnem_jax.model.scaling import FREEDOM, intercept_count, standardise
 from glnem_jax.model.simulation import draw_outcomes, sample_common_prior
 from glnem_jax.model.specification import Data, LayerParameters, Model, Parameters
 
@@ -64,8 +64,8 @@ def forecast(
     times, beta = intercept_count(model, data.outcome.shape), jnp.asarray(parameters.beta)
     if times:
         # The intercepts' steps share a scale, which the sampler integrates out.
-        unit, freedom = standardise(model, data)[1].intercept_step, INTERCEPT_FREEDOM + times - 1
-        squares = INTERCEPT_FREEDOM * unit**2 + jnp.square(jnp.diff(beta[:times])).sum()
+        unit, freedom = standardise(model, data)[1].intercept_step, FREEDOM + times - 1
+        squares = FREEDOM * unit**2 + jnp.square(jnp.diff(beta[:times])).sum()
         steps = _student(keys[1], horizon, freedom) * jnp.sqrt(squares / freedom)
         beta = jnp.append(beta[times - 1] + steps.cumsum(), beta[times:])
     eigenvalues = parameters.eigenvalues[-1] + layers.step * layers.scales * walk
