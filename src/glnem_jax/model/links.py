@@ -25,6 +25,8 @@ class Link(eqx.Module):
     """A map between the linear predictor eta and a family's mean parameter."""
 
     name: ClassVar[str]
+    strong_effect: ClassVar[float] = 4.0
+    """The root mean square on eta's scale beyond which a single latent dimension is implausible."""
 
     @abc.abstractmethod
     def inverse(self, eta: Array) -> Array:
@@ -47,6 +49,8 @@ class Link(eqx.Module):
 
 class ProbabilityLink(Link):
     """A link whose inverse is a distribution function."""
+
+    strong_effect = 2.0
 
     def log_probability(self, success: Array | bool, eta: Array) -> Array:
         """Return log(mean) where `success`, and log(1 - mean) elsewhere."""
@@ -122,6 +126,7 @@ class Probit(ProbabilityLink):
     """mean = Phi(eta), the standard normal distribution function."""
 
     name = "probit"
+    strong_effect = 1.2
 
     def inverse(self, eta: Array) -> Array:
         return ndtr(eta)
@@ -137,6 +142,7 @@ class CLogLog(ProbabilityLink):
     """mean = 1 - exp(-exp(eta)): the chance that a Poisson count is not zero."""
 
     name = "cloglog"
+    strong_effect = 1.6
 
     def inverse(self, eta: Array) -> Array:
         return -jnp.expm1(-jnp.exp(eta))

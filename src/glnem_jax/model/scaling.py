@@ -21,7 +21,6 @@ from glnem_jax.model.specification import Data, Model
 FREEDOM = 3
 """Of Student's t: for each coefficient, and jointly for the intercept's steps over time."""
 _WIDE, _NARROW = 10.0, 2.5  # A heavy tail lets a slope's prior be narrow without binding.
-_SLAB_CAP = 5  # In multiples of n, the eigenvalue of an effect of order 1.
 _INTERCEPT_STEP = 0.3
 # Beyond this many cells, an edge list takes its scales from a sample of its zeros.
 _SURVEYED = 2**18
@@ -63,7 +62,8 @@ def intercept_steps(model: Model, shape: tuple[int, ...]) -> int:
 def slab_of(model: Model, shape: tuple[int, ...]) -> slabs.Slab:
     """Return the prior of an active eigenvalue over `Scales.slab`."""
     if model.prior.has_heavy_slab:
-        return slabs.Pareto(_SLAB_CAP * _nodes(shape) / _default_slab_scale(model, shape))
+        cap = model.family.link.strong_effect * _nodes(shape)
+        return slabs.Pareto(cap / _default_slab_scale(model, shape))
     return slabs.Laplace() if model.selects_dimension else slabs.Normal()
 
 

@@ -54,26 +54,26 @@ class Normal(Slab):
 
 
 class Pareto(Slab):
-    """The generalised double Pareto, with a tapered tail: P(|x| > t) = exp(-t / cap) / (1 + t).
+    """The generalised double Pareto, tapered: P(|x| > t) = exp(-(t / cap)^2) / (1 + t).
 
-    Well below `cap` its density is (1 + |x|)^-2 / 2, which has the Laplace's height at 0. The
-    taper gives it a mean, so that an eigenvalue stays finite when it separates the outcomes.
+    Up to `cap` its density is close to (1 + |x|)^-2 / 2, which has the Laplace's height at 0. The
+    taper keeps an eigenvalue from running off when its dimension separates the outcomes.
     """
 
     cap: float = eqx.field(static=True)
 
     def log_density(self, x: Array) -> Array:
         size = jnp.abs(x)
-        taper = jnp.log1p((1 + size) / self.cap) - size / self.cap
+        taper = jnp.log1p(2 * size * (1 + size) / self.cap**2) - jnp.square(size / self.cap)
         return taper - 2 * jnp.log1p(size) - math.log(2)
 
     def sample(self, key: Array, shape: tuple[int, ...]) -> Array:
-        laplace_key, rate_key = jax.random.split(key)
-        rate = 1 / self.cap + jax.random.exponential(rate_key, shape)
-        return jax.random.laplace(laplace_key, shape) / rate
+        signed, other = jax.random.laplace(key, (2, *shape))
+        size = jnp.minimum(jnp.expm1(jnp.abs(signed)), self.cap * jnp.sqrt(jnp.abs(other)))
+        return jnp.copysign(size, signed)
 
     def log_scale_curvature(self, size: Array) -> Array:
-        return 1 + 3 * size / self.cap
+        return 1 + 4 * jnp.square(size / self.cap)
 
     def width(self, size: Array) -> Array:
-        return jnp.minimum(1 + size / 2, self.cap)
+        return jnp.minimum(1 + size / 2, self.cap / math.sqrt(2))

@@ -1,7 +1,4 @@
-"""What can be wrong with a fit, and what to do about it.
-
-These run in every fit, so the checks of the data need only the family's mean under a few draws.
-"""
+"""What can be wrong with a fit, and what to do about it."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -14,8 +11,8 @@ from glnem_jax.data.messages import counted
 from glnem_jax.inference.convergence import MAX_RHAT, Verdict
 from glnem_jax.inference.driver import MAX_ROUNDING
 from glnem_jax.model.edges import Edges
-from glnem_jax.model.families import Poisson
-from glnem_jax.results.predictor import chunks, flatten
+from glnem_jax.results.misfit import misfit_problems
+from glnem_jax.results.separation import separation_problems
 
 if TYPE_CHECKING:
     from glnem_jax.results.fit import Fit
@@ -24,10 +21,7 @@ MOST_AT_MAX_RANK = 0.1
 _MOST_DIVERGING = 0.001  # Of the iterations. Rarer ones are only counted in the report.
 _NODES_PER_RANK = 4
 _LEAST_APPROXIMATE_RANK = 3
-_RESIDUAL_DRAWS = 9
 _LEAST_CHANGES = 5
-_LEAST_SCORE = 4.0  # In standard errors.
-_LEAST_RATIO = 1.25  # A large network can detect an excess of variance too small to matter.
 
 
 class FitWarning(UserWarning):
@@ -89,9 +83,8 @@ def problems(fit: Fit) -> Iterator[str]:
                 f"{'max_rank' if model.selects_dimension else 'rank'}="
                 f"{max(min(shape) // _NODES_PER_RANK, _LEAST_APPROXIMATE_RANK - 1)}."
             )
-    is_poisson = isinstance(model.family, Poisson)
-    if is_poisson or not model.node_effects:
-        yield from _residual_problems(fit, is_poisson)
+    yield from separation_problems(fit.design, model.family)
+    yield from misfit_problems(fit.design, model, fit.draws)
 
 
 def _data_problems(design: Design) -> Iterator[str]:
@@ -162,58 +155,3 @@ def sampling_problems(fit: Fit, verdict: Verdict) -> Iterator[str]:
             f"Rounding in float32 puts an error of about {rounding:.2g} into the sampler's accept "
             f"step, where {MAX_ROUNDING} is safe. Fit again with precision='double'."
         )
-
-
-def _residual_problems(fit: Fit, is_poisson: bool) -> Iterator[str]:
-    # If the model holds, a posterior draw is as good as the truth, so tests need no correction.
-    design, is_sparse = fit.design, fit.design.edges is not None
-    pairs = sparse.pairs_of_some_nodes(design) if is_sparse else design.pairs
-    pairs = pairs.take(~np.isnan(pairs.outcome))
-    parts = chunks(fit.model.family, flatten(fit.draws, _RESIDUAL_DRAWS), pairs)
-    means = np.concatenate([chunk.mean() for chunk in parts], axis=1)
-    if is_poisson and (ratio := _excess([_dispersion(pairs.outcome, mean) for mean in means])):
-        yield (
-            f"The counts are over-dispersed: their variance is about {ratio:.1f} times what a "
-            "Poisson allows, which makes intervals too narrow and can add dimensions. Fit again "
-            "with family='negative_binomial'."
-        )
-    if not fit.model.node_effects:
-        source, target = pairs.roles
-        again = np.flatnonzero((source != target) & (not is_sparse))
-        ends, rows = np.append(source, target[again]), np.append(np.arange(len(pairs)), again)
-        if ratio := _excess([_activity(ends, (pairs.outcome - mean)[rows]) for mean in means]):
-            yield (
-                "Degrees are more varied than the model allows: the nodes' totals stray from it "
-                f"with about {ratio:.1f} times the expected variance. Fit again with "
-                "node_effects=True."
-            )
-
-
-def _excess(tests: list[tuple[float, float]]) -> float | None:
-    """Return the typical ratio of variances, if it is both clearly and usefully above 1."""
-    score, ratio = np.median(tests, axis=0)
-    return float(ratio) if score > _LEAST_SCORE and ratio > _LEAST_RATIO else None
-
-
-def _dispersion(y: np.ndarray, mean: np.ndarray) -> tuple[float, float]:
-    """Return a z-score for extra-Poisson variance, and the ratio of variance to mean.
-
-    For a Poisson count, (y - mean)^2 - y has mean 0 and variance 2 mean^2.
-    """
-    weight = 1 / (1 + mean)  # Neither the largest counts nor the smallest means may dominate.
-    excess = weight @ (np.square(y - mean) - y)
-    # The 4 keeps one double count in a nearly empty network from being significant.
-    return excess / np.sqrt(2 * np.square(weight * mean).sum() + 4), 1 + excess / (weight @ mean)
-
-
-def _activity(nodes: np.ndarray, residuals: np.ndarray) -> tuple[float, float]:
-    """Return a z-score for correlation among each node's residuals, and their totals' inflation.
-
-    The residuals supply their own variances, so this holds for any family.
-    """
-    residuals = residuals / (np.abs(residuals).max() or 1)
-    totals, squares, fourths = (np.bincount(nodes, residuals**power) for power in (1, 2, 4))
-    variance = 2 * (np.square(squares) - fourths).sum()
-    if not variance > 0:
-        return 0.0, 1.0
-    return (totals @ totals - squares.sum()) / np.sqrt(variance), totals @ totals / squares.sum()
