@@ -116,7 +116,7 @@ def test_missing_node_covariate(design, nodes, term):
         ("y + x ~ kind", "one outcome"),
         ("y ~ (x", "cannot be parsed"),
         ("y ~ kind:offset(x)", "term of its own"),
-        ("y ~ I(x - x.mean())", "depends on the other rows"),
+        ("y ~ I(x - x.rank())", "depends on the other rows"),
         ("log(y) ~ x", r"not finite for 4 of the pairs.*\('a', 'b'\)"),
         ("kind ~ x", r"'road' for the pair \('a', 'b'\).*ordered pandas Categorical"),
         ("y ~ kind + x + I(3 - x)", r"'I\(3 - x\)' is a linear function of 'x'\."),

@@ -317,7 +317,7 @@ def _learn_coding(
         if missing == "error" and (observed & ~_any(gaps, len(observed))).any():
             _refuse_gaps(gaps, observed, rows, variables)
         if not fitted.gaps:
-            require_rowwise(parsed, variables, rows, used, fitted)
+            require_rowwise(fitted.factors, fitted.spec.transform_state, variables, rows, used)
             return used, fitted, gaps
     raise ValueError(
         "No observed pair has all its covariates: "

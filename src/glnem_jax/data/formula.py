@@ -1,14 +1,16 @@
 """Parsing a formula, finding what it refers to, and deciding whether it is safe to evaluate."""
 
 import ast
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from formulaic import Formula, SimpleFormula
 from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.algos.sanitize_tokens import sanitize_tokens
 from formulaic.parser.algos.tokenize import tokenize
-from formulaic.parser.types import Factor, Term, Token
+from formulaic.parser.types import ASTNode, Factor, Term, Token
 from formulaic.utils.code import sanitize_variable_names
 
 from .layout import SIDES
@@ -19,17 +21,21 @@ NODE_TERMS = {
     "receiver": ("target",),
 }
 """The ends of a pair that each node term reads."""
+MOST_COLUMNS = 1000
+"""The most columns of covariates that a formula may make."""
 
 _NUMPY_FUNCTIONS = (
     *("log", "log1p", "log2", "log10", "exp", "expm1", "sqrt", "square", "power", "abs"),
     *("sign", "floor", "ceil", "round", "minimum", "maximum", "clip", "where", "arcsinh", "tanh"),
+    *("min", "max", "mean", "median", "std", "sum", "quantile"),
 )
 _PLAIN_FUNCTIONS = frozenset(
     (
         *NODE_TERMS,
         *("offset", "C", "I", "scale", "center", "standardize", "poly", "bs", "cr", "cc", "cs"),
-        *("log", "log2", "log10", "exp", "sqrt", "abs", "Treatment", "Sum", "Helmert"),
-        *("contr.treatment", "contr.sum", "contr.helmert", "contr.poly"),
+        *("log", "log2", "log10", "exp", "exp2", "exp10", "sqrt", "abs"),
+        *("Treatment", "Sum", "Helmert", "Poly", "Diff"),
+        *("contr.treatment", "contr.sum", "contr.helmert", "contr.poly", "contr.diff"),
         *(f"np.{name}" for name in _NUMPY_FUNCTIONS),
     )
 )
@@ -37,6 +43,10 @@ _PLAIN_SYNTAX = (
     *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.List, ast.Tuple),
     *(ast.operator, ast.unaryop, ast.cmpop, ast.Load),
 )
+
+
+class RefusedTerm(ValueError):
+    """A term that can be evaluated, and that an older saved fit may hold, but is not allowed."""
 
 
 @dataclass(frozen=True)
@@ -75,13 +85,16 @@ def parse_formula(formula: str, columns: Sequence[str] = ()) -> ParsedFormula:
         raise TypeError(f"The formula must be a string such as 'y ~ x', not {formula!r}.")
     try:
         context = {"__formulaic_variables_available__": list(columns)}
+        # Formulaic lists every interaction, which for (a + b + ...)**9 would never end.
+        if (syntax := DefaultFormulaParser().get_ast(formula, context=dict(context))) is not None:
+            _count_terms(syntax, formula, len(columns))
         sides = Formula(formula, _ordering="none", _context=context)
         left, right = getattr(sides, "lhs", None), getattr(sides, "rhs", None)
         if not isinstance(left, SimpleFormula) or not isinstance(right, SimpleFormula):
             raise ValueError(
                 f"The formula {formula!r} must have the form 'outcome ~ terms', as in 'y ~ 1 + x'."
             )
-        trees = {f.expr: _tree(f) for term in (*left, *right) for f in term.factors}
+        trees = {f.expr: syntax_tree(f) for term in (*left, *right) for f in term.factors}
     except (FormulaicError, SyntaxError) as error:
         raise ValueError(
             f"The formula {formula!r} cannot be parsed: {str(error).splitlines()[0]} "
@@ -114,6 +127,32 @@ def parse_formula(formula: str, columns: Sequence[str] = ()) -> ParsedFormula:
     )
 
 
+def limit_columns(count: int, what: str) -> None:
+    """Refuse `what` if it makes too many columns."""
+    if count > MOST_COLUMNS:
+        raise RefusedTerm(
+            f"{what} makes {count:,} columns or more, and a formula may have {MOST_COLUMNS:,}. Use "
+            "fewer terms, levels or degrees of freedom. Leave out any column that only names the "
+            "rows, and use node_effects=True for an effect of each node."
+        )
+
+
+def _count_terms(node: ASTNode | Token, formula: str, n_columns: int) -> int:
+    """At most how many terms a part of a formula expands to, refusing a product that is absurd."""
+    if isinstance(node, Token):
+        return 1
+    counts, symbol = [_count_terms(x, formula, n_columns) for x in node.args], node.operator.symbol
+    if symbol in ("**", "^") and (power := str(node.args[1])).isdecimal():
+        count = sum(math.comb(counts[0], k + 1) for k in range(min(int(power), counts[0])))
+    elif symbol in ("*", ":"):
+        count = math.prod(counts) + (symbol == "*") * sum(counts)
+    else:
+        return n_columns if symbol == "." else counts[0] if symbol == "-" else sum(counts)
+    if count > 10 * MOST_COLUMNS:  # Repeats are counted here, so a near miss is judged later.
+        limit_columns(count, f"The formula {formula!r}")
+    return count
+
+
 def is_plain_formula(formula: str) -> bool:
     """Whether a formula from an untrusted file can be evaluated without running its author's code.
 
@@ -130,7 +169,7 @@ def is_plain_formula(formula: str) -> bool:
     try:
         # Tokens are checked first, because formulaic's parser evaluates parts of the left side.
         for token in sanitize_tokens(tokenize(formula)):
-            if token.kind is Token.Kind.PYTHON and not _is_plain(_tree(token.to_factor())):
+            if token.kind is Token.Kind.PYTHON and not _is_plain(syntax_tree(token.to_factor())):
                 return False
         parse_formula(formula)
     except FormulaicError, SyntaxError, ValueError, TypeError, LookupError, RuntimeError:
@@ -138,8 +177,8 @@ def is_plain_formula(formula: str) -> bool:
     return True
 
 
-def _tree(factor: Factor) -> ast.AST:
-    """The syntax that formulaic will evaluate, with backticked names spelled as the columns are."""
+def syntax_tree(factor: Factor) -> ast.AST:
+    """A factor's syntax, with backticked names spelled as the columns are."""
     if factor.eval_method is Factor.EvalMethod.LOOKUP:
         return ast.Name(factor.expr, ast.Load())
     aliases: dict[str, str] = {}

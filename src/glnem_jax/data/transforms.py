@@ -1,6 +1,8 @@
-"""The functions that a formula can call, beyond or in place of formulaic's own."""
+"""The functions that a formula can call, and calling them so that they keep what they learn."""
 
-from collections.abc import Callable
+import ast
+import itertools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,48 @@ from pandas.api.types import is_numeric_dtype
 
 from glnem_jax.model.edges import FACTORS
 
+from .formula import RefusedTerm, limit_columns, syntax_tree
+
 TRANSFORMS: dict[str, Any] = transforms.TRANSFORMS
+_LOOPS = ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp
+
+
+def evaluate_factor(
+    factor: Factor, names: Mapping[str, Any], states: dict[str, Any], n_rows: int
+) -> Any:
+    """A factor's values. It learns into `states` the first time, and reuses that afterwards.
+
+    What is learned is each transform's state, and each summary of the `n_rows` rows, such as
+    ``np.max(x)``. Formulaic's own evaluation keeps no summaries, and files states under a call's
+    text, so that it confuses similar column names and forgets a call that is written twice.
+    """
+    is_learning, numbers = factor.expr not in states, itertools.count()
+    state = states.setdefault(factor.expr, {})
+
+    def call(number: int, function: Callable, /, *args: Any, **kwargs: Any) -> Any:
+        if getattr(function, "__is_stateful_transform__", False):
+            return function(*args, _state=state.setdefault(number, {}), _context=names, **kwargs)
+        if number in state:
+            return state[number]
+        value = function(*args, **kwargs)
+        is_summary = np.isscalar(value) or (isinstance(value, np.ndarray) and value.size < n_rows)
+        if is_learning and is_summary and function is not len:
+            state[number] = value
+        return value
+
+    class Remembering(ast.NodeTransformer):
+        def visit(self, node: ast.AST) -> ast.AST:
+            if isinstance(node, _LOOPS):  # A call in one has a value for each row.
+                return node
+            self.generic_visit(node)
+            if isinstance(node, ast.Call):
+                node.args = [ast.Constant(next(numbers)), node.func, *node.args]
+                node.func = ast.Name("<call>", ast.Load())
+            return node
+
+    tree: Any = Remembering().visit(syntax_tree(factor))
+    code = compile(ast.fix_missing_locations(ast.Expression(tree)), "<formula>", "eval")
+    return eval(code, {**names, "<call>": call})
 
 
 def node_terms(source: np.ndarray, target: np.ndarray, n_nodes: int) -> dict[str, Callable]:
@@ -63,10 +106,15 @@ def node_terms(source: np.ndarray, target: np.ndarray, n_nodes: int) -> dict[str
     }
 
 
-def _learning_from_finite(transform: Callable) -> Callable:
+def _learning_from_finite(name: str) -> Callable:
     """Keep one missing or infinite value from spoiling a transform's mean, scale or knots."""
+    transform, is_basis = TRANSFORMS[name], name not in ("scale", "center", "standardize")
 
     def wrapped(data: Any, *args: Any, _state: dict[str, Any], **kwargs: Any) -> Any:
+        for size in (*args[:1], kwargs.get("df"), kwargs.get("degree")) if is_basis else ():
+            limit_columns(size or 0, f"{name}()")
+        if name == "bs" and _state:  # Other rows may lie beyond the fitted ones.
+            kwargs.setdefault("extrapolation", "extend")
         values = np.asarray(data, dtype=float)
         finite = np.isfinite(values)
         if values.ndim == 1 and not finite.all():
@@ -80,7 +128,21 @@ def _learning_from_finite(transform: Callable) -> Callable:
 
 def _categorical(data: Any, *args: Any, **kwargs: Any) -> Any:
     """Formulaic's ``C``, with whole numbers named ``2`` and not ``2.0``."""
+    if (levels := kwargs.get("levels")) is not None:
+        limit_columns(len(levels), "C()")
     return TRANSFORMS["C"](_whole(pd.Series(data)), *args, **kwargs)
+
+
+def _hashed(data: Any, levels: int, *args: Any, **kwargs: Any) -> Any:
+    limit_columns(levels, "hashed()")
+    return TRANSFORMS["hashed"](data, levels, *args, **kwargs)
+
+
+def _refused(message: str) -> Callable:
+    def refuse(*args: Any, **kwargs: Any) -> None:
+        raise RefusedTerm(message)
+
+    return refuse
 
 
 def _whole(values: pd.Series) -> pd.Series:
@@ -98,10 +160,17 @@ def _offset(values: Any) -> np.ndarray:
 FUNCTIONS: dict[str, Any] = {
     **TRANSFORMS,
     **{
-        name: _learning_from_finite(TRANSFORMS[name])
+        name: _learning_from_finite(name)
         for name in ("scale", "center", "standardize", "poly", "bs", "cr", "cc", "cs")
     },
     "C": _categorical,
+    "hashed": _hashed,
+    "exp10": lambda x: np.power(10.0, x),  # Formulaic's is x**10.
+    "lag": _refused(
+        "lag() would take the row above, not the time before. Put the earlier values in a column "
+        "of their own; for the outcome's, pass persistence=True."
+    ),
+    "Q": _refused("Q() is not supported. Put `backticks` around the column's name."),
     "offset": _offset,
     "sqrt": np.sqrt,
 }

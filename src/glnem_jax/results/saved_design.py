@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from glnem_jax.data import Design, Pairs, build_design, is_plain_formula
+from glnem_jax.data.formula import RefusedTerm
 
 _FACTS = ("outcome_name", "has_intercept", "has_node_term", "uses_context")
 
@@ -30,6 +31,8 @@ class SavedDesign(Design):
     """The stored pairs of a fit. The formula is needed again only to code new rows."""
 
     facts: dict[str, Any] = dataclasses.field(repr=False)
+    refusal: str | None = None
+    """Why new rows cannot be coded, if this release no longer gives the fitted terms."""
 
     @classmethod
     def restore(cls, facts: dict[str, Any], network: Any, pairs: Pairs) -> SavedDesign:
@@ -67,23 +70,33 @@ class SavedDesign(Design):
     def rebuild(self, formula: str, context: Mapping[str, Any] | None) -> Design:
         """Evaluate a trusted formula, which must give the stored pairs."""
         options = self.facts["options"] | {"keys": None if self.edges is None else self.pairs.keys}
-        design = build_design(formula, self.network, context=context, **options)
+        try:
+            design = build_design(formula, self.network, context=context, **options)
+        except RefusedTerm as error:
+            if formula != self.formula:
+                raise
+            return dataclasses.replace(self, refusal=str(error))
         if design.terms != self.terms or not _agree(design.pairs, self.pairs):
+            problem = f"The formula {formula!r} does not give the terms and values that were fitted"
+            if formula == self.formula and not (self.uses_context or design.uses_context):
+                return dataclasses.replace(self, refusal=f"{problem}.")
             raise ValueError(
-                f"The formula {formula!r} does not give the terms and values that were fitted, "
-                f"which came from {self.formula!r}. Pass the original formula and context."
+                f"{problem}, which came from {self.formula!r}. Pass the original formula and "
+                "context."
             )
         return dataclasses.replace(design, pairs=self.pairs, counts=self.counts, edges=self.edges)
 
     @functools.cached_property
     def evaluated(self) -> Design:
+        if self.refusal:
+            raise ValueError(f"To predict new rows, fit this model again. {self.refusal}")
         if self.uses_context or not is_plain_formula(self.formula):
             raise ValueError(
                 f"Coding new rows would run the saved formula {self.formula!r}, which relies on "
                 "code or names that a file is not trusted with. If you trust it, pass it again: "
                 "load(path, formula=..., context=...)."
             )
-        return self.rebuild(self.formula, None)
+        return self.rebuild(self.formula, None).evaluated
 
 
 def _agree(first: Pairs, second: Pairs) -> bool:
