@@ -42,6 +42,8 @@ class Listing:
     present
         If the nodes were given by layer, which are there, with shape (layer, node). A pair with an
         absent node is unobserved.
+    end_names
+        The columns that the sources and the targets were read from.
     """
 
     layout: Layout
@@ -54,6 +56,7 @@ class Listing:
     n_self_left_out: int
     n_repeats: int
     present: np.ndarray | None = None
+    end_names: tuple[str, ...] = ("source", "target")
 
     @property
     def labels(self) -> pd.Index:
@@ -216,6 +219,7 @@ def make_listing(
     confirmed: bool = False,
     layer: np.ndarray | None = None,
     present: np.ndarray | None = None,
+    end_names: tuple[str, ...] = ("source", "target"),
 ) -> Listing:
     """Sort the rows, merge those that repeat a pair, and set aside self and impossible pairs."""
     keys = layout.keys(source, target, layer)
@@ -256,6 +260,7 @@ def make_listing(
         confirmed=bool(confirmed),
         n_self_left_out=n_self_left_out,
         n_repeats=len(second),
+        end_names=end_names,
         present=present,
     )
 

@@ -102,6 +102,7 @@ def from_table(
         confirmed=confirmed,
         layer=layer,
         present=present,
+        end_names=tuple(columns[:2]),
     )
 
 

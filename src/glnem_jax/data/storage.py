@@ -24,6 +24,7 @@ def to_arrays(listing: Listing) -> dict[str, np.ndarray]:
         "layout": dataclasses.asdict(listing.layout),
         "labels": listing.nodes.index.tolist(),
         "settings": {name: getattr(listing, name) for name in _SETTINGS},
+        "end_names": listing.end_names,
     }
     if listing.present is not None:
         arrays["present"] = listing.present.ravel().astype(np.int8)
@@ -62,6 +63,7 @@ def from_arrays(arrays: Mapping[str, np.ndarray]) -> Listing:
     return Listing(
         layout=Layout(layout["kind"], tuple(layout["shape"]), layout["self_pairs"], layers),
         present=present,
+        end_names=tuple(header.get("end_names", ("source", "target"))),
         nodes=frame("node", len(labels)).set_axis(labels),
         keys=keys,
         values=frame("dyad", len(keys)),
