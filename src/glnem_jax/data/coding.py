@@ -228,7 +228,7 @@ def require_rowwise(
             "alike. Compute it as a column of the table."
         )
         columns, singles = _columns(values), {0, len(positions) - 1}
-        if is_numeric_dtype(columns[0]):
+        if is_numeric_dtype(columns[0]) and columns[0].notna().any():
             singles |= {int(columns[0].argmin()), int(columns[0].argmax())}
         for chosen in (sample, *(np.array([row]) for row in singles)):
             few, mask = rows.alone(positions[chosen]), np.ones(len(chosen), bool)
@@ -245,9 +245,10 @@ def _is_repeated(before: pd.Series | None, rows: np.ndarray, after: pd.Series | 
     if before is None or after is None:
         return False
     if not (is_numeric_dtype(before) and is_numeric_dtype(after)):
-        return before.iloc[rows].tolist() == after.tolist()
-    slack = 1e-6 * (float(before.max()) - float(before.min()))
-    return np.allclose(before.iloc[rows].to_numpy(float), after.to_numpy(float), 1e-12, slack)
+        return before.iloc[rows].reset_index(drop=True).astype(object).equals(after.astype(object))
+    numbers = before.to_numpy(float)
+    slack = 1e-6 * np.ptp(finite) if len(finite := numbers[np.isfinite(numbers)]) else 0
+    return np.allclose(numbers[rows], after.to_numpy(float), 1e-12, slack, equal_nan=True)
 
 
 def factor_levels(spec: ModelSpec) -> dict[str, list[Any]]:

@@ -136,8 +136,8 @@ class Design:
         table: TableLike,
         *,
         nodes: NodesLike = None,
-        source: str = "source",
-        target: str = "target",
+        source: str | None = None,
+        target: str | None = None,
         times: tuple[Any, ...] | None = None,
     ) -> Pairs:
         """Code new rows as the fitted ones were, keeping their order and orientation.
@@ -150,8 +150,9 @@ class Design:
         nodes : path or data frame, optional
             Changed node covariates, for any of the nodes and any of the columns. A bipartite
             network also takes a table for each side, as its constructor does.
-        source, target : str
-            The columns of `table` that hold the labels.
+        source, target : str, optional
+            The columns of `table` that hold the labels. The default is those that the network was
+            read from, or else ``source`` and ``target``.
         times : tuple, optional
             Times after the network's last, which the rows are then of. Any covariate that is not
             given is as it was at the last time.
@@ -313,11 +314,11 @@ def _learn_coding(
     # Gaps such as log(0) show only after evaluation. The coding is then learned again without them.
     while (used := observed & ~_any(gaps, len(observed))).any():
         fitted = evaluate_terms(parsed, variables, rows, used)
+        require_rowwise(fitted.factors, fitted.spec.transform_state, variables, rows, used)
         gaps = _merged(gaps, fitted.gaps)
         if missing == "error" and (observed & ~_any(gaps, len(observed))).any():
             _refuse_gaps(gaps, observed, rows, variables)
         if not fitted.gaps:
-            require_rowwise(fitted.factors, fitted.spec.transform_state, variables, rows, used)
             return used, fitted, gaps
     raise ValueError(
         "No observed pair has all its covariates: "
@@ -372,6 +373,12 @@ def _assemble(
     trials: str | None,
 ) -> Pairs:
     """Put the evaluated parts together, with NaN throughout any row that has a gap."""
+    counts = None if trials is None else rows.dyad[trials].to_numpy(copy=True)
+    if counts is not None and (bad := (counts < 0) | (np.floor(counts) < counts)).any():
+        raise ValueError(
+            f"The number of trials must be a whole number, 0 or more, but {trials!r} is "
+            f"{counts[bad][0]:g} for {rows.name(int(bad.argmax()))}. Correct it, or leave it empty."
+        )
     covariates = np.empty((len(outcome), n_terms))
     offset = np.empty(len(outcome))
     for mask, evaluation in parts:
@@ -388,7 +395,7 @@ def _assemble(
         outcome=np.where(unusable, np.nan, outcome),
         covariates=covariates,
         offset=offset,
-        trials=None if trials is None else rows.dyad[trials].to_numpy(copy=True),
+        trials=counts,
         layout=rows.layout,
         layer=rows.layer,
     )

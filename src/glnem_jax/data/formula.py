@@ -182,7 +182,9 @@ def syntax_tree(factor: Factor) -> ast.AST:
     if factor.eval_method is Factor.EvalMethod.LOOKUP:
         return ast.Name(factor.expr, ast.Load())
     aliases: dict[str, str] = {}
-    tree = ast.parse(sanitize_variable_names(factor.expr, {}, aliases), mode="eval").body
+    # The prefix keeps `a b` apart from a column called a_b.
+    code = sanitize_variable_names(factor.expr, {}, aliases, template="_quoted_{}")
+    tree = ast.parse(code, mode="eval").body
     for node in ast.walk(tree):
         if isinstance(node, ast.Name):
             node.id = aliases.get(node.id, node.id)

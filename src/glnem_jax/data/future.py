@@ -29,7 +29,7 @@ class Future(NamedTuple):
 
 
 def read_future(
-    design: Design, future: FutureLike, nodes: NodesLike, source: str, target: str
+    design: Design, future: FutureLike, nodes: NodesLike, source: str | None, target: str | None
 ) -> Future:
     """Code the pairs of later times. A covariate that is not given stays as it last was."""
     fitted = design.network.layout.layers
@@ -49,7 +49,7 @@ def read_future(
     listing = design.network._listing.carried_to(times)
     layout, keys = listing.layout, listing.all_keys()
     ends = label_pairs(listing.labels, layout, *layout.ends(keys), layout.layer_of(keys))
-    every = design.new_pairs(ends, nodes=nodes, times=times)
+    every = design.new_pairs(ends, nodes=nodes, source="source", target="target", times=times)
     if table is None:
         return Future(every, every)
 
@@ -90,6 +90,6 @@ def _as_tables(design: Design, network: Network, fitted: Layers) -> tuple[pd.Dat
     rows = all_rows(listing, variables)
     table = label_pairs(rows.labels, rows.layout, rows.source, rows.target, rows.layer)
     if isinstance(later.labels[0], str):  # Their text need not tell their order.
-        table["time"] = pd.Categorical(table["time"], later.labels, ordered=True)
+        table["time"] = pd.Categorical(table["time"], layers.labels, ordered=True)
     nodes = Network(listing).nodes[list(variables.node)] if variables.node else None
     return table.assign(**rows.dyad), nodes

@@ -1,5 +1,6 @@
 """Layers and times: finding them in a column, putting them in order, and matching them."""
 
+import itertools
 import re
 import warnings
 from collections.abc import Iterable, Sequence
@@ -143,38 +144,61 @@ def later_times(table: Table, times: Layers) -> list[Any]:
     if gap is None and all(re.fullmatch(r"\+[1-9]\d{0,2}", mark) for mark in marks):
         return next_times(times, max(map(int, marks)))
     given = _order_times(cells, table.name)
-    early = [time for time in given if _key(time) in map(_key, times.labels)]
-    places = _places([last, *given])
-    if places is not None:
-        early = [time for time, place in zip(given, places[1:], strict=True) if place <= places[0]]
-    if early:
+    every = [*times.labels, *given]
+    whole, declared = _places(every), []
+    if whole is None or (np.diff(whole[: len(times)]) <= 0).any():  # Their text does not tell.
+        if isinstance(cells.dtype, pd.CategoricalDtype):
+            declared = [_key(time) for time in cells.cat.categories]
+        if _key(last) not in declared:
+            raise ValueError(
+                f"The times {quoted(given)} in {table.name} cannot be placed after the fitted "
+                f"{quoted(times.labels[-3:])}. Write them in the same way, count the steps as +1, "
+                f"+2, ..., or pass an ordered pandas Categorical that has {last!r} as a level."
+            )
+        whole = pd.Index(declared).get_indexer(pd.Index(map(_key, every)))
+    start, places = whole[len(times) - 1], whole[len(times) :]
+    if early := [time for time, place in zip(given, places, strict=True) if place <= start]:
         raise ValueError(
             f"A forecast is of times after {last!r}, but {table.name} has {quoted(early)}. "
             "For the times that were fitted, use predict()."
         )
+    if declared:
+        return declared[start + 1 : places[-1] + 1]
     if gap is None:
-        whole = _places(every := [*times.labels, *given])
-        if (
-            whole is not None
-            and _is_even(every, whole[: len(times)])
-            and not _is_even(every, whole)
-        ):
+        if _is_even(every, whole[: len(times)]) and not _is_even(every, whole):
             raise ValueError(
                 f"The times {quoted(given)} in {table.name} do not follow {last!r} in the steps "
                 "of the fitted times. List every time on the way, or count the steps as +1, +2, ..."
             )
         return given
-    steps = np.full(len(given), np.nan) if places is None else (places[1:] - last) / gap
+    steps = (places - last) / gap
     if not (np.abs(steps - steps.round()) <= _NUMBER_SLACK * steps.round()).all():
         raise ValueError(
             f"The model steps by {gap:g} from {last!r}, which does not lead to each of "
             f"{quoted(given)} in {table.name}."
         )
     counts = steps.round().astype(int).tolist()
+    for before, time in itertools.pairwise([last, *places]):
+        if time - before > 1.5 * gap and _turns_calendar(before, time, gap):
+            raise ValueError(
+                f"As numbers, {_number(time)} in {table.name} is {round((time - before) / gap):,} "
+                f"steps after {_number(before)}, but these look like dates. If they are, fit "
+                "with times like 2020-12, 2020-12-31 or 2020Q4, or number the later ones on from "
+                f"{last!r}. If not, list every time on the way."
+            )
     named = dict(enumerate(next_times(times, counts[-1]), 1)) | dict(
         zip(counts, given, strict=True)
     )
     return list(named.values())
+
+
+def _turns_calendar(before: float, after: float, gap: float) -> bool:
+    """Whether numbers may be dates, like 202012 or 2020.4, with a new year or month between."""
+    year = 10 ** max(len(str(int(before))) - 4, 0)
+    if not 1800 <= before / year < 2200 or (year == 1 and round(gap, 6) not in (0.1, 0.01)):
+        return False
+    units = (year, 100) if year == 10_000 else (year,)
+    return any(gap < unit and before // unit != after // unit for unit in units)
 
 
 def _read_cells(table: Table, name: Name, column: str) -> pd.Series:

@@ -28,6 +28,8 @@ class Variables:
     context: Mapping[str, Any]
     ends: Mapping[str, tuple[str, ...]]
     """For each node column, the ends of a pair that it is read at."""
+    is_restored: bool = False
+    """Whether the network came from a saved fit, and so may lack columns that it once had."""
 
 
 def find_variables(

@@ -240,8 +240,8 @@ class Fit:
         level: float = 0.95,
         draws: int | None = None,
         seed: int = 0,
-        source: str = "source",
-        target: str = "target",
+        source: str | None = None,
+        target: str | None = None,
     ) -> pd.DataFrame:
         """Return the expected outcome of each pair.
 
@@ -264,7 +264,8 @@ class Fit:
         seed
             Seeds the new outcomes behind a predictive interval.
         source, target
-            The columns of `new_dyads` that hold the labels.
+            The columns of `new_dyads` that hold the labels. The default is those that the network
+            was read from, or else ``source`` and ``target``.
 
         Returns
         -------
@@ -300,8 +301,8 @@ class Fit:
         level: float = 0.95,
         draws: int | None = None,
         seed: int = 0,
-        source: str = "source",
-        target: str = "target",
+        source: str | None = None,
+        target: str | None = None,
     ) -> pd.DataFrame:
         """Return the expected outcomes of a longitudinal network at later times.
 

@@ -29,8 +29,8 @@ def choose_pairs(
     new_dyads: TableLike | None,
     nodes: NodesLike,
     which: str,
-    source: str,
-    target: str,
+    source: str | None,
+    target: str | None,
 ) -> Pairs:
     if which not in ("all", "observed", "unobserved"):
         raise ValueError(f"pairs must be 'all', 'observed' or 'unobserved', not {which!r}.")
@@ -43,7 +43,8 @@ def choose_pairs(
         ends = design.label(pairs)
         every = ends.merge(design.network.dyads, "left", list(ends.columns))
         # An edge list's table has no outcome for the pairs that it leaves at zero.
-        pairs = dataclasses.replace(design.new_pairs(every, nodes=nodes), outcome=pairs.outcome)
+        changed = design.new_pairs(every, nodes=nodes, source="source", target="target")
+        pairs = dataclasses.replace(changed, outcome=pairs.outcome)
     if which == "all":
         return pairs
     return pairs.take(np.isnan(pairs.outcome) == (which == "unobserved"))

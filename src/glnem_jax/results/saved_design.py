@@ -84,7 +84,11 @@ class SavedDesign(Design):
                 f"{problem}, which came from {self.formula!r}. Pass the original formula and "
                 "context."
             )
-        return dataclasses.replace(design, pairs=self.pairs, counts=self.counts, edges=self.edges)
+        variables = dataclasses.replace(design._coding.variables, is_restored=True)
+        coding = dataclasses.replace(design._coding, variables=variables)
+        return dataclasses.replace(
+            design, pairs=self.pairs, counts=self.counts, edges=self.edges, _coding=coding
+        )
 
     @functools.cached_property
     def evaluated(self) -> Design:
