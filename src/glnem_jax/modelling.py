@@ -89,7 +89,7 @@ def _choose_family(design: Design, family: str | Family, link: str | Link | None
             )
         options["trials"] = 1.0  # Each use of the family supplies its own pairs' trials.
     if family == Ordinal.name:
-        outcome, labels = design.pairs.outcome, design.outcome_levels
+        outcome, labels = design.pairs.recorded, design.outcome_levels
         levels = np.unique(outcome[~np.isnan(outcome)]) if labels is None else range(len(labels))
         _check_variation(design)
         options["levels"] = levels
@@ -115,19 +115,18 @@ def _check_outcome(design: Design, family: Family) -> None:
     labels = design.outcome_levels
     if labels is not None and len(labels) > 2 and not isinstance(family, Ordinal):
         raise ValueError(f"The outcome {name!r} holds ordered categories. Use family='ordinal'.")
-    observed = ~np.isnan(pairs.outcome)
-    outside = np.flatnonzero(observed & ~family_of(family, pairs).in_support(pairs.outcome))
+    outcome = pairs.recorded
+    observed = ~np.isnan(outcome)
+    outside = np.flatnonzero(observed & ~family_of(family, pairs).in_support(outcome))
     if len(outside):
         plain = (
             _choose_family(design, n, None) for n in FAMILIES if n not in ("binomial", "ordinal")
         )
-        suitable = [
-            other.name for other in plain if other.in_support(pairs.outcome[observed]).all()
-        ]
+        suitable = [other.name for other in plain if other.in_support(outcome[observed]).all()]
         count = f" ({len(outside):,} of {observed.sum():,} pairs are outside)"
         raise ValueError(
             f"The {family.name} family needs each outcome to be {family.support}, but {name!r} is "
-            f"{pairs.outcome[outside[0]]:g} for the pair {design.describe_pair(int(outside[0]))}"
+            f"{outcome[outside[0]]:g} for the pair {design.describe_pair(int(outside[0]))}"
             f"{count if design.edges is None else ''}. "
             f"Families that allow these values: {', '.join(suitable)}."
         )

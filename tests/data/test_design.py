@@ -22,7 +22,7 @@ def test_terms_keep_the_formulas_order(design, dyads):
     result = design("y ~ 0 + offset(log(x)) + x:kind + I(x > 3) + 1 + offset(x)")
     assert result.terms == ("Intercept", "x:kind[rail]", "x:kind[road]", "x:kind[sea]", "I(x > 3)")
     assert_allclose(result.pairs.offset, np.log(dyads["x"]) + dyads["x"])
-    assert (result.outcome_name, result.has_intercept, result.has_node_term) == ("y", True, False)
+    assert (result.outcome_name, result.has_intercept) == ("y", True)
     assert result.describe_pair(1) == "('a', 'c')"
     assert result.pairs.source.dtype == np.int32
     assert design("y ~ 0").pairs.covariates.shape == (15, 0)
@@ -40,7 +40,6 @@ def test_node_terms(design, nodes):
         team[i] == team[j],
     ]
     assert_allclose(result.pairs.covariates.T, expected)
-    assert result.has_node_term
 
 
 def test_dyad_column_does_not_shadow_a_node_column(design, dyads):

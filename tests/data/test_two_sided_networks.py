@@ -117,7 +117,6 @@ def test_sender_and_receiver_read_their_own_end(nodes):
     design = build_design("y ~ sender(log(age)) + receiver(age) + sender(team)", flows(nodes))
     age, team = (nodes.set_index("node")[name] for name in ("age", "team"))
     assert design.terms[-1] == "sender(team)[T.red]"
-    assert design.has_node_term
     for (s, t), row in by_label(design, design.pairs.covariates).items():
         assert_allclose(row, [1, np.log(age[s]), age[t], team[s] == "red"])
 

@@ -21,7 +21,7 @@ from .coding import (
     require_rowwise,
 )
 from .columns import for_formula, not_a_number, take_or
-from .formula import NODE_TERMS, ParsedFormula, parse_formula
+from .formula import ParsedFormula, parse_formula
 from .labels import label_pairs, name_pair
 from .listing import Listing
 from .messages import counted
@@ -59,7 +59,8 @@ class Design:
         The labels of an ordered categorical outcome, which is coded 0, 1, 2, ...
     counts : dict
         The number of pairs ``"used"``, ``"unobserved"``, ``"impossible"``,
-        ``"self pairs left out"`` and ``"dropped for missing covariates"``.
+        ``"self pairs left out"``, ``"dropped for missing covariates"`` and, under persistence,
+        ``"conditioned on"``.
     edges : Edges or None
         If set, the design is *sparse*: `pairs` has the listed pairs and only some of the zeros.
     """
@@ -82,11 +83,6 @@ class Design:
     def has_intercept(self) -> bool:
         """Whether the first term is the intercept."""
         return self._coding.parsed.has_intercept
-
-    @property
-    def has_node_term(self) -> bool:
-        """Whether the formula calls ``nodesum``, ``sender`` or another node term."""
-        return not self._coding.parsed.functions.isdisjoint(NODE_TERMS)
 
     @property
     def uses_context(self) -> bool:
@@ -257,14 +253,21 @@ def build_design(
         if lags.PERSISTENCE in terms:
             raise ValueError(f"persistence=True adds a term {lags.PERSISTENCE!r}. Rename yours.")
         pairs, terms = lags.with_lag(pairs, pairs), (*terms, lags.PERSISTENCE)
-    rank.require_full_rank(pairs, used, terms, parsed.has_intercept)
+    modelled = ~np.isnan(pairs.outcome)
+    if not modelled.any():
+        raise ValueError(
+            "persistence=True conditions on the first time, and no later one is observed."
+        )
+    rank.require_full_rank(pairs, modelled, terms, parsed.has_intercept)
     counts = {
-        "used": int(used.sum()),
+        "used": int(modelled.sum()),
         "unobserved": int((~observed).sum()),
         "impossible": len(listing.impossible),
         "self pairs left out": listing.n_self_left_out,
         "dropped for missing covariates": int((observed & ~used).sum()),
     }
+    if persistence:
+        counts["conditioned on"] = int((used & ~modelled).sum())
     coding = _Coding(parsed, variables, fitted.spec, outcome_state, missing, bool(persistence))
     return Design(formula, network, pairs, terms, levels, counts, coding)
 

@@ -31,7 +31,7 @@ def as_data(model: Model, pairs: Pairs) -> Data:
     if model.hierarchy is not None and model.hierarchy.persistence:
         covariates = covariates[:, :-1]
     offset = grid(pairs.offset) if np.nan_to_num(pairs.offset).any() else None
-    return Data(grid(pairs.outcome), grid(covariates.T), offset)
+    return Data(grid(pairs.recorded), grid(covariates.T), offset)
 
 
 def bind(
@@ -46,6 +46,10 @@ def bind(
     if (edges := design.edges) is not None:
         return with_sampled_zeros(model, edges) if sampled else in_tiles(model, edges, devices)
     pairs = design.pairs
+    if design.has_persistence and pairs.conditioned is None:
+        # A fit saved in format 1 modelled the first time, so its lag is an ordinary covariate.
+        hierarchy = dataclasses.replace(model.hierarchy, persistence=False)  # type: ignore[type-var]
+        model = dataclasses.replace(model, hierarchy=hierarchy)
     if pairs.trials is not None:
         family = model.family.with_trials(pairs.matrix(pairs.trials))
         model = dataclasses.replace(model, family=family)

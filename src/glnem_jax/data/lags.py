@@ -23,7 +23,7 @@ def check_option(layout: Layout, option: str, value: object) -> None:
 
 def require_complete(pairs: Pairs, listing: Listing, option: str) -> None:
     """Refuse `option` unless every pair has an outcome at every time but the last."""
-    gaps = (np.isnan(pairs.matrix(pairs.outcome)) & pairs.layout.is_pair())[:-1]
+    gaps = (np.isnan(pairs.matrix(pairs.recorded)) & pairs.layout.is_pair())[:-1]
     if not gaps.any():
         return
     key = np.flatnonzero(gaps)[:1]
@@ -40,13 +40,19 @@ def require_complete(pairs: Pairs, listing: Listing, option: str) -> None:
 
 
 def with_lag(pairs: Pairs, fitted: Pairs | None) -> Pairs:
-    """Add a last covariate: the pair's previous outcome in `fitted`, and 0 at the first time.
+    """Add a last covariate, the pair's previous outcome in `fitted`, and condition on time 0.
 
-    Without `fitted` it is 0 throughout, as a forecast simulates its own.
+    Without `fitted` the covariate is 0 throughout, as a forecast simulates its own.
     """
-    lag = np.zeros(len(pairs))
+    lag, is_first = np.zeros(len(pairs)), np.zeros(len(pairs), bool)
     if fitted is not None:
         layer, *cell = pairs.cells
-        lag = np.where(layer > 0, fitted.matrix(fitted.outcome)[layer - 1, *cell], 0)
-    lag = np.where(np.isnan(pairs.offset), np.nan, lag)
-    return dataclasses.replace(pairs, covariates=np.column_stack([pairs.covariates, lag]))
+        lag, is_first = fitted.matrix(fitted.recorded)[layer - 1, *cell], layer == 0
+    is_unknown = is_first | np.isnan(pairs.offset)
+    return dataclasses.replace(
+        pairs,
+        outcome=np.where(is_first, np.nan, pairs.outcome),
+        covariates=np.where(is_unknown[:, None], np.nan, np.column_stack([pairs.covariates, lag])),
+        offset=np.where(is_unknown, np.nan, pairs.offset),
+        conditioned=np.where(is_first, pairs.outcome, np.nan),
+    )

@@ -18,7 +18,7 @@ class Pairs:
     source, target : int32, shape (dyad,)
         Positions in the network's labels.
     outcome : float64, shape (dyad,)
-        NaN where the pair is unobserved or was dropped.
+        NaN where the pair is unobserved, was dropped, or is conditioned on.
     covariates : float64, shape (dyad, term)
         A row is wholly finite or wholly NaN, and is NaN only where the outcome is.
     offset : float64, shape (dyad,)
@@ -29,6 +29,9 @@ class Pairs:
         The network's grid.
     layer : int32, shape (dyad,), or None
         Positions in the network's layers or times.
+    conditioned : float64, shape (dyad,), or None
+        Under persistence, the outcomes of the first time, which have no past and are taken as
+        given. NaN at later times.
     """
 
     source: np.ndarray
@@ -40,9 +43,15 @@ class Pairs:
     _: KW_ONLY
     layout: Layout
     layer: np.ndarray | None = None
+    conditioned: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.source)
+
+    @property
+    def recorded(self) -> np.ndarray:
+        """The outcomes, with those that are conditioned on."""
+        return self.outcome if self.conditioned is None else np.fmax(self.outcome, self.conditioned)
 
     @property
     def cells(self) -> tuple[np.ndarray, ...]:

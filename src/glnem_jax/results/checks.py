@@ -49,7 +49,9 @@ class Identifiability:
 
 def identifiability(design: Design) -> Identifiability:
     if design.edges is None:
-        return Identifiability(design.node_averaged_rank(), len(design.coefficients))
+        # A time that is conditioned on has an intercept, but no outcomes to identify it.
+        unseen = design.has_intercept and design.pairs.conditioned is not None
+        return Identifiability(design.node_averaged_rank(), len(design.coefficients) - unseen)
     found = rank.node_averaged_rank(sparse.pairs_of_some_nodes(design), design.has_intercept, True)
     return Identifiability(found, len(design.coefficients))
 

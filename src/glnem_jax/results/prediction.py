@@ -47,7 +47,7 @@ def choose_pairs(
         pairs = dataclasses.replace(changed, outcome=pairs.outcome)
     if which == "all":
         return pairs
-    return pairs.take(np.isnan(pairs.outcome) == (which == "unobserved"))
+    return pairs.take(np.isnan(pairs.recorded) == (which == "unobserved"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,7 +99,7 @@ def tabulate(fit: Fit, pairs: Pairs, parts: Iterable[Chunk], request: Request) -
             columns[name][rows] = np.exp(chunk.log_density(np.full(means.shape[1], level))).mean(0)
     if fit.method == "map":
         columns["lower"][:] = columns["upper"][:] = np.nan
-    return fit.design.label(pairs).assign(**columns, observed=pairs.outcome)
+    return fit.design.label(pairs).assign(**columns, observed=pairs.recorded)
 
 
 def replicates(fit: Fit, count: int, seed: int) -> Iterator[np.ndarray]:

@@ -10,7 +10,7 @@ import numpy as np
 from glnem_jax.data import Design, Pairs, build_design, is_plain_formula
 from glnem_jax.data.formula import RefusedTerm
 
-_FACTS = ("outcome_name", "has_intercept", "has_node_term", "uses_context")
+_FACTS = ("outcome_name", "has_intercept", "uses_context")
 
 
 def describe(design: Design) -> dict[str, Any]:
@@ -51,10 +51,6 @@ class SavedDesign(Design):
     @property
     def has_intercept(self) -> bool:
         return self.facts["has_intercept"]
-
-    @property
-    def has_node_term(self) -> bool:
-        return self.facts["has_node_term"]
 
     @property
     def uses_context(self) -> bool:
@@ -105,6 +101,8 @@ class SavedDesign(Design):
 
 def _agree(first: Pairs, second: Pairs) -> bool:
     """Whether the numbers match, up to the rounding that differs between machines."""
+    if first.conditioned is not None:  # Format 1 gave the first time covariates.
+        first, second = (p.take(p.cells[0] > 0) for p in (first, second))
     one, other = (np.column_stack([p.outcome, p.offset, p.covariates]) for p in (first, second))
     sizes = np.abs(np.nan_to_num(other)).max(0)
     return one.shape == other.shape and np.allclose(one, other, 0, 1e-9 * sizes, equal_nan=True)

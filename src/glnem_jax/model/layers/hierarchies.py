@@ -46,7 +46,8 @@ class Longitudinal(Hierarchy):
         Whether nodes are pulled towards their last neighbours: U_t ~ Lang(U B + alpha Y U), with
         the last time's U and Y.
     persistence
-        Whether a pair's last outcome is a covariate. Its coefficient ends beta.
+        Whether a pair's last outcome is a covariate. Its coefficient ends beta. The first time has
+        no past, so its outcomes are conditioned on.
     """
 
     is_chain = True

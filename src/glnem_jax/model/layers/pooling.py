@@ -185,13 +185,17 @@ def lagged(structure: Structure, outcome: AnyArray) -> AnyArray:
 
 
 def with_persistence(model: Model, data: Data) -> Data:
-    """Return the data with the previous outcomes as a last covariate, if the model has it."""
+    """Return the data with the previous outcomes as a last covariate, if the model has it.
+
+    The first time has no past, so it is conditioned on: its outcomes leave the likelihood.
+    """
     if model.hierarchy is None or not model.hierarchy.persistence:
         return data
-    lags = lagged(model.structure, data.outcome)[None]
+    xp, lags = namespace(data), lagged(model.structure, data.outcome)[None]
     if data.covariates is not None:
-        lags = namespace(data).concatenate([data.covariates, lags])
-    return Data(data.outcome, lags, data.offset)
+        lags = xp.concatenate([data.covariates, lags])
+    is_first = xp.arange(len(data.outcome))[:, None, None] == 0
+    return Data(xp.where(is_first, xp.nan, data.outcome), lags, data.offset)
 
 
 def bind_pooling(model: Model, outcome: AnyArray) -> Pooling:

@@ -24,7 +24,8 @@ def simulate_layers(
     Parameters
     ----------
     data
-        Gives the shape, the covariates and the offset. Pairs that are NaN stay unobserved.
+        Gives the shape, the covariates and the offset. Pairs that are NaN stay unobserved. With
+        persistence, the first time's outcomes are given too, and are kept.
     parameters
         If not given, they are drawn from the prior. Their `vectors` are replaced, except for the
         first time's in a longitudinal model.
@@ -126,6 +127,8 @@ def _unroll(
         if not hierarchy.is_chain:
             return last, (vectors, eta, None)
         outcome = draw_outcomes(key, model, eta, parameters)
+        if keep_first and hierarchy.persistence:
+            outcome = jnp.where(index == 0, structure.complete(data.outcome[0]), outcome)
         return (vectors, jnp.nan_to_num(outcome)), (vectors, eta, outcome)
 
     keys = jax.random.split(key, count + 1)

@@ -228,7 +228,7 @@ def _between_layers(pairs: Pairs) -> list[dict[str, Statistic]]:
     """Return each layer's statistic of its likeness to the others, as they were observed."""
     if (layers := pairs.layout.layers) is None:
         return [{}]
-    grid = pairs.matrix(pairs.outcome)
+    grid = pairs.matrix(pairs.recorded)
     if layers.name == "time":
         name, others = "lag_correlation", np.concatenate([grid[:1] * np.nan, grid[:-1]])
     else:
