@@ -18,6 +18,11 @@ def check_client(client: Any) -> None:
             f"client must be a dask.distributed.Client, not {type(client).__name__}. "
             "Make one with Client(cluster) or Client(address)."
         )
+    if client.asynchronous:
+        raise TypeError(
+            "Waiting for an asynchronous client would block its own event loop. Make this call "
+            "in asyncio.to_thread, or pass Client(address)."
+        )
 
 
 def as_finished(
@@ -36,7 +41,7 @@ def as_finished(
     futures = [client.submit(functools.partial(work, job), sent, pure=False) for job in jobs]
     index = {future.key: k for k, future in enumerate(futures)}
     try:
-        for future in as_completed(futures):
+        for future in as_completed(futures, loop=client.loop):
             yield index[future.key], future.result
     finally:
         client.cancel([*futures, sent])

@@ -6,8 +6,8 @@ from typing import Any
 
 import jax
 import numpy as np
-import psutil
 
+from glnem_jax import machine
 from glnem_jax.data import Design, Network, build_design
 from glnem_jax.data.layout import Layout
 from glnem_jax.data.sparse import LARGE, NeedsEveryPair, build_sparse_design
@@ -29,7 +29,9 @@ def choose_design(
 ) -> Design:
     """Return a sparse design if the network is large and allows one, and otherwise a full one."""
     layout, because = network.layout, ""
-    if devices is not None or math.prod(layout.shape) > (LARGE if is_exact else _SAMPLED):
+    if (is_exact and devices is not None) or math.prod(layout.shape) > (
+        LARGE if is_exact else _SAMPLED
+    ):
         try:
             has_grid = any(np.ndim(leaf) > 1 for leaf in jax.tree.leaves(family))
             if has_grid or options["trials"] is not None:
@@ -39,8 +41,8 @@ def choose_design(
             )
         except NeedsEveryPair as error:
             because = f" This fit has to list every pair, because {error}."
-        if devices is not None:
-            raise ValueError(f"devices= shares out the tiles of an edge list.{because}")
+        if devices is not None and len(devices) > 1:
+            raise ValueError(f"Several devices= share out the tiles of an edge list.{because}")
     try:
         check_memory(layout, 1, 0, plan)  # Before every pair is listed.
     except MemoryError as error:
@@ -55,17 +57,17 @@ def draw_size(layout: Layout, slots: int) -> int:
 
 
 def check_memory(layout: Layout, terms: int, slots: int, plan: Plan, sparse: bool = False) -> None:
-    """Refuse a fit that would not fit in this machine's memory."""
+    """Refuse a fit that would not fit in the memory that this process may use."""
     cells = 0 if sparse else math.prod(layout.grid)
     preparing = 8 * cells * (6 + 4 * terms)
     sampling = 4 * cells * plan.chains * (6 + 2 * terms)
     draws = 4 * 4 * plan.chains * 2 * plan.draws * draw_size(layout, slots)
-    needed, total = preparing + sampling + draws, psutil.virtual_memory().total
+    needed, total = preparing + sampling + draws, machine.total_memory()
     if needed > total:
         remedy = "fewer draws" if draws > needed / 2 else "a subset of the nodes or fewer terms"
         raise MemoryError(
-            f"This fit of {layout} would need about {needed / 1e9:,.0f} GB of memory, and "
-            f"this machine has {total / 1e9:,.0f} GB. Use {remedy}, or fewer chains."
+            f"This fit of {layout} would need about {needed / 1e9:,.1f} GB of memory, and "
+            f"this process may use {total / 1e9:,.1f} GB. Use {remedy}, or fewer chains."
         )
 
 
@@ -81,9 +83,9 @@ def check_time(
     if devices[0].platform != "cpu":
         cores = _CORES_PER_ACCELERATOR * len(devices)
     elif len(devices) > 1:
-        cores = len(devices)
+        cores = min(len(devices), machine.cores() * len({d.process_index for d in devices}))
     else:
-        cores = min(psutil.cpu_count() or 1, plan.chains)
+        cores = min(machine.cores(), plan.chains)
     iterations = plan.chains * (plan.warmup + plan.draws)
     if (hours := layout.n_pairs * iterations * _SECONDS_PER_PAIR / cores / 3600) > max_hours:
         instead = (

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from psutil import cpu_count
 from tqdm import tqdm
 
+from glnem_jax import machine
 from glnem_jax.cluster import as_finished, check_client
 from glnem_jax.data import Design
 from glnem_jax.data.grids import bind
@@ -60,7 +60,7 @@ def _in_threads(
     design: Design, jobs: Sequence[Job], plan: Plan, slots: int, bar: tqdm
 ) -> list[Result]:
     """Run as many jobs at a time as fill the cores."""
-    workers = min(math.ceil((cpu_count() or 1) / plan.chains), len(jobs))
+    workers = min(math.ceil(machine.cores() / plan.chains), len(jobs))
     together = dataclasses.replace(plan, chains=workers * plan.chains)
     check_memory(design.network.layout, len(design.terms), slots, together)
     compiled, stopping = threading.Event(), threading.Event()

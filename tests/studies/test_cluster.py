@@ -46,7 +46,7 @@ def client(tmp_path_factory):
     }
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
-        Client(cluster) as c,
+        Client(cluster, set_as_default=False) as c,
     ):
         # One worker compiles for the rest.
         c.submit(run, replicates=1).result()

@@ -3,8 +3,8 @@
 import dataclasses
 
 import numpy as np
-import psutil
 
+from glnem_jax import machine
 from glnem_jax.data.messages import counted, quoted
 from glnem_jax.groups.standardising import Standardised
 from glnem_jax.groups.table import GroupedTable
@@ -61,16 +61,16 @@ def check_coverage(table: GroupedTable, centre: bool, pooling: str) -> None:
 
 
 def check_memory(table: GroupedTable, slots: int, plan: Plan) -> None:
-    """Refuse a fit that would not fit in this machine's memory."""
+    """Refuse a fit that would not fit in the memory that this process may use."""
     groups, rows, columns = len(table.members), max(map(len, table.members)), len(table.columns)
     working = groups * rows * columns * (8 * 8 + 4 * 6 * plan.chains)
     draws = 4 * 4 * plan.chains * 2 * plan.draws * (groups + 1) * slots * (rows + columns)
-    needed, total = working + draws, psutil.virtual_memory().total
+    needed, total = working + draws, machine.total_memory()
     if needed > total:
         remedy = "a lower rank or fewer draws" if draws > working else "fewer rows or columns"
         raise MemoryError(
             f"This fit of {len(table.rows):,} rows by {columns:,} columns would need about "
-            f"{needed / 1e9:,.0f} GB of memory, and this machine has {total / 1e9:,.0f} GB. "
+            f"{needed / 1e9:,.1f} GB of memory, and this process may use {total / 1e9:,.1f} GB. "
             f"Use {remedy}, or fewer chains."
         )
 

@@ -18,7 +18,7 @@ from glnem_jax.groups.standardising import Standardised
 from glnem_jax.groups.table import GroupedTable
 from glnem_jax.inference.convergence import Verdict, judge
 from glnem_jax.inference.run import Run, select
-from glnem_jax.inference.settings import Plan
+from glnem_jax.inference.settings import Plan, check_limits
 from glnem_jax.model.layers.hierarchies import Groups
 from glnem_jax.model.specification import Model, check_count
 from glnem_jax.results.checks import FitWarning
@@ -213,7 +213,7 @@ class GroupFit:
         return self.to_arviz()
 
     def to_arviz(self, *, draws: int | None = None) -> Any:
-        """Return an `InferenceData` (ArviZ 0.x) or a `DataTree` (1.x), with `draws` a chain."""
+        """Return a copy of the draws as ArviZ's `DataTree`, with `draws` a chain."""
         kept = self.draws
         if draws is not None:
             kept = select(kept, np.s_[:, evenly(kept.log_likelihood.shape[1], draws)])
@@ -229,6 +229,7 @@ class GroupFit:
         The draws are those that an unbroken run would have made. Ctrl-C keeps the ones so far.
         """
         check_count("draws", draws, 1)
+        check_limits(draws=draws)
         run = dataclasses.replace(
             self.run, chains=list(self.run.chains), wanted=draws, timings=self.timings
         )

@@ -16,7 +16,7 @@ from glnem_jax.inference.convergence import judge
 from glnem_jax.inference.programs import cast, compile_programs, place, request
 from glnem_jax.inference.records import Draws, unpack
 from glnem_jax.inference.run import Progress, Run, fill_leaves, name_leaves, select
-from glnem_jax.inference.settings import Plan
+from glnem_jax.inference.settings import Plan, check_limits
 from glnem_jax.model.posterior import Posterior
 
 MAX_ROUNDING = 0.03
@@ -35,6 +35,7 @@ def needs_double(posterior: Posterior, plan: Plan) -> bool:
 
 def new_run(posterior: Posterior, plan: Plan) -> Run:
     """Return a run that has not started."""
+    check_limits(**vars(plan))
     return Run.fresh(plan.chains, plan.draws, needs_double(posterior, plan))
 
 
@@ -191,15 +192,18 @@ class _Driver:
     def _in_threads(
         self, work: Callable[[int], None], status: Callable[[], tuple[str, int, int]]
     ) -> None:
-        def in_precision(index: int) -> None:
+        device = jax.config.jax_default_device  # type: ignore[attr-defined]
+
+        def in_thread(index: int) -> None:
             if self.stopping.is_set():
                 return
-            with jax.enable_x64(self.run.double):  # The setting is local to each thread.
+            # These settings are local to each thread.
+            with jax.enable_x64(self.run.double), jax.default_device(device):
                 work(index)
 
         with ThreadPoolExecutor(self.threads) as pool:
             try:
-                waiting = {pool.submit(in_precision, k) for k in range(len(self.run.chains))}
+                waiting = {pool.submit(in_thread, k) for k in range(len(self.run.chains))}
                 while waiting:
                     finished, waiting = wait(waiting, 0.2, FIRST_EXCEPTION)
                     for future in finished:

@@ -15,6 +15,7 @@ from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 
 from glnem_jax.inference import chain, warmup
+from glnem_jax.inference.cache import drop_truncated_programs
 from glnem_jax.inference.records import record_size
 from glnem_jax.inference.settings import Sampler
 from glnem_jax.model.posterior import Posterior
@@ -88,6 +89,7 @@ def by_shape[T](build: Callable[[Posterior, Any], T]) -> Callable[[Posterior, An
 
     @functools.lru_cache(maxsize=_KEPT)
     def cached(tree: Any, shapes: tuple[Any, ...], option: Any, _device: Any) -> T:
+        drop_truncated_programs()
         return build(tree.unflatten(shapes), option)
 
     def find(posterior: Posterior, option: Any) -> T:
@@ -111,8 +113,6 @@ def compile_programs(posterior: Posterior, sampler: Sampler) -> Programs:
     options = rough = CPU_OPTIONS if jax.default_backend() == "cpu" else {}
     if options and math.prod(posterior.grid) <= _SMALL:
         rough = options | {"xla_backend_optimization_level": 0}
-        if jax.__version_info__ < (0, 11):  # Later releases dropped this faster-compiling emitter.
-            rough["xla_cpu_use_fusion_emitters"] = False
     noise = cast(np.zeros((2 * posterior.slots, posterior.nodes)))
     block = cast(jax.tree.map(lambda column: column[0], warmup.schedule(0)))
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import equinox as eqx
 
@@ -10,6 +10,20 @@ from glnem_jax.model.specification import check_count
 
 MIN_WARMUP = 50
 _STORED_NUMBERS = 2**26
+_LIMITS = {
+    "chains": 10**4,
+    "warmup": 10**6,
+    "draws": 10**7,
+    "max_iterations": 10**8,
+    "replicates": 10**6,
+}
+
+
+def check_limits(**settings: Any) -> None:
+    """Refuse a count so large that it must be a slip. A `Plan` does not, so any saved one loads."""
+    for name, most in _LIMITS.items():
+        if settings.get(name, 0) > most:
+            raise ValueError(f"{name} must be at most {most:,}, not {settings[name]:,}.")
 
 
 def affordable_draws(size: int) -> int:

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
-import psutil
-from joblib import cpu_count
 
+from glnem_jax import machine
 from glnem_jax.model.specification import check_count
 from glnem_jax.studies.design import Blueprint
 from glnem_jax.studies.fits import fitted_model
@@ -84,7 +83,7 @@ def lay_out(resources: Resources, blueprint: Blueprint, recipe: Recipe, replicat
     # On a CPU, vmap is slower than a loop: its members run in lockstep and overflow the cache.
     width = resources.width or (1 if is_cpu else _WIDEST)
     width = min(width, math.ceil(fits / len(devices)), most // len(devices))
-    threads = resources.threads or (math.ceil(cpu_count() / len(devices)) if is_cpu else 1)
+    threads = resources.threads or (math.ceil(machine.cores() / len(devices)) if is_cpu else 1)
     threads = min(threads, most // (len(devices) * width))
     filling = len(devices) * width * threads * (_CPU_ROUNDS if is_cpu else 1)
     batch_size = min(resources.batch_size or math.ceil(filling / each), most)
@@ -93,5 +92,5 @@ def lay_out(resources: Resources, blueprint: Blueprint, recipe: Recipe, replicat
 
 def _free_memory(devices: Sequence[Any]) -> int:
     if devices[0].platform == "cpu":
-        return psutil.virtual_memory().available
+        return machine.free_memory()
     return sum(device.memory_stats()["bytes_limit"] for device in devices)

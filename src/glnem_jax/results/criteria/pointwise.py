@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import psutil
 
+from glnem_jax import machine
 from glnem_jax.data import Pairs
 from glnem_jax.inference.run import select
 from glnem_jax.model.families import Family
@@ -83,7 +83,7 @@ def log_likelihood(fit: Fit, *, draws: int | None = None) -> np.ndarray:
     """
     pairs, (chains, length) = observed_pairs(fit), fit.draws.log_likelihood.shape
     kept = evenly(length, draws)
-    per_draw, room = 8 * chains * len(pairs), psutil.virtual_memory().available / 2
+    per_draw, room = 8 * chains * len(pairs), machine.free_memory() / 2
     if per_draw * len(kept) > room:
         raise MemoryError(
             f"The log likelihood of {len(pairs):,} pairs under {chains * len(kept):,} draws would "
