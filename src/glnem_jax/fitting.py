@@ -1,5 +1,6 @@
 """The front door: from a formula and a network to a `Fit`."""
 
+import contextlib
 import dataclasses
 import os
 import secrets
@@ -109,9 +110,9 @@ def fit(
         Refuse an exact fit of over 1,500 nodes that is estimated to take longer. ``None`` never
         refuses.
     devices
-        The JAX devices that share an edge list's tiles in an exact fit. The default is the local
-        ones, once the network is large. Under ``jax.distributed``, every process makes the same
-        call, with ``jax.devices()``.
+        The one JAX device to run on, or several that share an edge list's tiles in an exact fit.
+        The default is the local ones, once the network is large. Under ``jax.distributed``, every
+        process makes the same call, with ``jax.devices()``.
     sampler
         The choice of kernel, and its settings. See `Sampler`.
     precision
@@ -170,18 +171,20 @@ def fit(
     check_memory(layout, len(design.terms), model.slots, plan, design.edges is not None)
 
     posterior = bind(model, design, devices=devices, sampled=not is_exact)
-    if method == "mcmc":
-        run, saver = new_run(posterior, plan), None
-        if checkpoint is not None:
-            saver = Checkpoint(checkpoint, posterior, plan)
-            run = saver.read(seed) or run
-            plan = dataclasses.replace(plan, seed=saver.seed)
-        complete(run, posterior, plan, progress, saver)
-        result = Fit.from_run(design, model, plan, run)
-    else:
-        with progress_bar(progress) as show:
-            found = approximate(posterior, plan, method, draws, show)
-        result = Fit._from_approximation(design, model, plan, *found)
+    only = devices[0] if devices and len(devices) == 1 else None
+    with jax.default_device(only) if only else contextlib.nullcontext():
+        if method == "mcmc":
+            run, saver = new_run(posterior, plan), None
+            if checkpoint is not None:
+                saver = Checkpoint(checkpoint, model, posterior, plan)
+                run = saver.read(seed) or run
+                plan = dataclasses.replace(plan, seed=saver.seed)
+            complete(run, posterior, plan, progress, saver)
+            result = Fit.from_run(design, model, plan, run)
+        else:
+            with progress_bar(progress) as show:
+                found = approximate(posterior, plan, method, draws, show)
+            result = Fit._from_approximation(design, model, plan, *found)
     result.warn()
     return result
 
@@ -206,8 +209,8 @@ def _check_method(
             f"method={method!r} fits a single network, and this one has {network.layers.name}s. "
             "Use method='mcmc', or fit one at a time."
         )
-    if devices is not None or checkpoint is not None:
-        name = "checkpoint" if devices is None else "devices"
+    if len(devices or ()) > 1 or checkpoint is not None:
+        name = "devices" if checkpoint is None else "checkpoint"
         raise ValueError(f"{name}= is for method='mcmc'. Leave it out with method={method!r}.")
 
 

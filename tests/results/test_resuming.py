@@ -1,12 +1,17 @@
+import dataclasses
 import signal
 import subprocess
 import sys
 
+import equinox as eqx
+import numpy as np
 import pytest
 from results.examples import assert_same_draws, counts, short_fit
+from results.full_disk import full_disk
 
 import glnem_jax as gj
-from glnem_jax.results import monitor
+from glnem_jax.data.grids import bind
+from glnem_jax.results import checkpoint, monitor
 
 # The child waits after its first checkpoint with draws, so the kill always lands in mid-run.
 CHILD = """
@@ -97,3 +102,50 @@ def test_a_checkpoint_is_not_used_for_or_overwritten_by_another_fit(tmp_path):
     with pytest.raises(ValueError, match="not a glnem_jax checkpoint"):
         short_fit(checkpoint=path)
     assert path.read_text() == "notes"
+
+
+def test_a_checkpoint_notices_the_smallest_change(short, tmp_path):
+    def fingerprint(model=short.model, plan=short.plan, **changes):
+        pairs = dataclasses.replace(short.design.pairs, **changes)
+        posterior = bind(model, dataclasses.replace(short.design, pairs=pairs))
+        return checkpoint.Checkpoint(tmp_path / "run", model, posterior, plan).fingerprint
+
+    def with_family(table):
+        class Own(gj.families.Poisson):
+            def kernel(self, y, eta, values):
+                return super().kernel(y, eta, values) * table
+
+        return dataclasses.replace(short.model, family=Own())
+
+    pairs, ones = short.design.pairs, np.ones((24, 24))
+    found = [fingerprint(), fingerprint(with_family(ones)), fingerprint(with_family(2 * ones))]
+    for name in ("outcome", "covariates", "offset"):
+        found.append(fingerprint(**{name: getattr(pairs, name) * (1 + 1e-9)}))
+    found.append(fingerprint(outcome=np.where(pairs.outcome == 0, np.nan, pairs.outcome)))
+    found.append(fingerprint(dataclasses.replace(short.model, prior=gj.Prior(step_scale=0.51))))
+    found.append(fingerprint(plan=dataclasses.replace(short.plan, sampler=gj.Sampler("nuts"))))
+    assert len(set(found)) == len(found)
+    assert fingerprint(with_family(ones.copy())) == found[1]
+    longer = dataclasses.replace(short.plan, target_ess=900, max_iterations=10**6)
+    assert fingerprint(plan=longer) == found[0]
+
+
+def test_a_changed_default_is_a_change():
+    def prior(default):
+        class Prior(eqx.Module):
+            scale: float = eqx.field(default=default, static=True)
+
+        return Prior()
+
+    assert checkpoint.fingerprint(prior(1.0)) == checkpoint.fingerprint(prior(1.0))
+    assert checkpoint.fingerprint(prior(1.0)) != checkpoint.fingerprint(prior(2.0))
+
+
+def test_a_checkpoint_that_cannot_be_written_does_not_cost_the_fit(short, tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoint.Checkpoint, "write_if_due", checkpoint.Checkpoint.write)
+    (path := tmp_path / "run.npz").touch()
+    with pytest.warns(gj.FitWarning, match="checkpoint is not up to date") as caught, full_disk(0):
+        fit = short_fit(checkpoint=path)
+    assert sum("checkpoint" in str(warning.message) for warning in caught) == 1
+    assert_same_draws(fit, short)
+    assert list(tmp_path.iterdir()) == [path]

@@ -1,11 +1,14 @@
 """The front door on one device: its table, its failures, its saved batches and its checks."""
 
 import dataclasses
+import shutil
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from results.full_disk import full_disk
 from studies.examples import (
     RECIPE,
     REPLICATES,
@@ -21,9 +24,10 @@ from studies.examples import (
 
 import glnem_jax as gj
 from glnem_jax import core
-from glnem_jax.studies import METHODS, Design, RankScan, running, summarise
+from glnem_jax.studies import METHODS, Design, RankScan, load, running, summarise
 from glnem_jax.studies.design import DATA, inspect, stream
 from glnem_jax.studies.placement import Resources, fit_bytes, lay_out
+from glnem_jax.studies.programs import _compiled
 from glnem_jax.studies.settings import Recipe
 from glnem_jax.studies.store import Store
 
@@ -151,9 +155,9 @@ def test_a_batch_that_raises_is_marked_and_tried_again(reference, monkeypatch, t
 
 def test_other_designs_and_settings_never_share_saved_results(blueprint, tmp_path):
     def shifted(value):
-        offset = np.zeros((12, 12), np.float32)
-        offset[5, 7] = value
-        shift = jax.jit(lambda outcome: outcome + offset)  # Hidden two levels deep.
+        offset = np.zeros((50, 12, 12), np.float32)  # Too large for a program's text to show.
+        offset[25, 5, 7] = value
+        shift = jax.jit(lambda outcome: (outcome + offset).mean(0))  # Hidden two levels deep.
         return with_generator(lambda d, t: (core.Data(shift(d.outcome), d.covariates), t))
 
     prior = dataclasses.replace(TINY.model, prior=gj.Prior(coef_scale=10.001))
@@ -165,6 +169,39 @@ def test_other_designs_and_settings_never_share_saved_results(blueprint, tmp_pat
     stores += [Store(tmp_path, blueprint, recipe) for recipe in recipes]
     assert len({store.folder for store in stores}) == len(stores)
     assert inspect(gaussian_design("tiny", faults=0.25)).fingerprint == blueprint.fingerprint
+
+
+def test_a_kept_program_does_not_read_an_array_that_was_edited():
+    room = np.zeros(2000, np.float32)
+    shared = room[-room.ctypes.data % 64 // 4 :][:1024]  # JAX does not copy an aligned array.
+
+    def total(array):
+        traced = jax.jit(lambda x: (x + array).sum()).trace(np.float32(0))
+        return _compiled("zeros", lambda: traced)(np.float32(0))
+
+    assert total(shared) == 0
+    shared += 1
+    assert total(np.zeros(1024, np.float32)) == 0
+
+
+def test_a_stored_study_is_read_but_not_reused_by_a_later_release(reference, batches, tmp_path):
+    shutil.copytree(Path(__file__).parent / "fixtures", tmp_path, dirs_exist_ok=True)
+    (old,) = tmp_path.iterdir()
+    table = run(replicates=4, batch_size=4, directory=tmp_path)
+    assert batches == [(0, 1, 2, 3)]
+    stored = dict(list(load(tmp_path).groupby("design")))
+    assert_same(stored.pop(old.name).reset_index(drop=True), load(old))
+    assert summarise(load(old)).loc[(old.name, "ssibp"), "replicates"] == 4
+    (new,) = stored.values()
+    assert_same(new.assign(design="tiny").reset_index(drop=True), table.drop(columns="rows"))
+    with pytest.raises(FileNotFoundError, match="No study is stored"):
+        load(tmp_path / "absent")
+
+
+def test_a_full_disk_does_not_cost_the_study(reference, tmp_path):
+    with pytest.warns(gj.FitWarning, match="only in its table"), full_disk(0):
+        table = run(replicates=2, directory=tmp_path)
+    assert_same(table, reference[:2])
 
 
 def test_every_method_on_a_bipartite_network():
@@ -201,6 +238,9 @@ def _transposed(data, truth):
         ({"design": with_generator(_without_covariates)}, ValueError, "'tiny': beta must have"),
         ({"design": with_generator(_transposed)}, ValueError, r"\(rank, 12\), not \(1,\) and"),
         ({"replicates": 0}, ValueError, "replicates must be a whole number, 1 or more"),
+        ({"replicates": 10**12}, ValueError, "replicates must be at most 1,000,000"),
+        ({"warmup": 10**9}, ValueError, "warmup must be at most"),
+        ({"methods": "aic", "scan": RankScan(warmup=10**9)}, ValueError, "warmup must be at most"),
         ({"replicates": [1, 1]}, ValueError, "replicates lists a number twice"),
         ({"methods": ["loo"]}, ValueError, "methods must be some of ssibp, aic"),
         ({"methods": "aic", "scan": RankScan([12])}, ValueError, "room for 11 dimensions"),

@@ -17,7 +17,7 @@ import numpy as np
 
 from glnem_jax.inference.settings import Plan, Sampler
 from glnem_jax.model.specification import Prior
-from glnem_jax.results.files import UNREADABLE, read_arrays, replacing
+from glnem_jax.results.files import UNREADABLE, check_writable, has_content, read_arrays, replacing
 
 FORMAT_VERSION = 1
 _GROUP = "glnem_jax"
@@ -50,9 +50,10 @@ def write(
     header: dict[str, Any],
     arrays: dict[str, Any],
 ) -> None:
-    """Write ArviZ's `groups` and the rest, replacing any file at `path` in one step."""
+    """Write ArviZ's `groups` and the rest, replacing any fit at `path` in one step."""
     import xarray as xr
 
+    path = check_destination(path)
     prior, plan = settings
     header = header | {
         "prior": fields_of(prior),
@@ -65,8 +66,24 @@ def write(
         {"archive": ("byte", np.frombuffer(packed.getbuffer(), np.uint8))},
         attrs={"format_version": FORMAT_VERSION, "kind": kind},
     )
-    with replacing(path) as temporary:
-        xr.DataTree.from_dict(groups | {_GROUP: own}).to_netcdf(temporary, engine="h5netcdf")
+    # Built in memory, as h5netcdf crashes the process if a write of its own fails.
+    content = xr.DataTree.from_dict(groups | {_GROUP: own}).to_netcdf(engine="h5netcdf")
+    with replacing(path) as file:
+        file.write(content)
+
+
+def check_destination(path: str | os.PathLike[str]) -> Path:
+    """Return `path`, or raise unless a fit can be saved there without losing another file."""
+    path = check_writable(path, trial=bytes(1))
+    if has_content(path):
+        try:
+            _read_group(path, _GROUP)
+        except ValueError:
+            raise FileExistsError(
+                f"Saving would overwrite {path}, which is not a saved fit. Choose another path, "
+                "or delete that file."
+            ) from None
+    return path
 
 
 def read(path: str | os.PathLike[str]) -> Archive:

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import shutil
+import stat
 import uuid
 import zipfile
 from collections.abc import Iterator
@@ -20,27 +22,64 @@ def read_arrays(file: BinaryIO) -> dict[str, np.ndarray]:
         return dict(archive)
 
 
-def check_writable(path: str | os.PathLike[str]) -> Path:
-    """Return `path`, or raise now if a file could not be written there later."""
+def check_writable(path: str | os.PathLike[str], trial: bytes = b"") -> Path:
+    """Return `path`, or raise now if a file that holds `trial` cannot be written there."""
     path = Path(path).expanduser()
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder. Give the name of a file.")
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: the folder {path.parent} does not exist.")
-    if not os.access(path.parent, os.W_OK):
-        raise PermissionError(f"Cannot write {path}: the folder {path.parent} is read-only.")
+    with _beside(path) as temporary:
+        temporary.write_bytes(trial)
     return path
 
 
+def has_content(path: Path) -> bool:
+    """Return whether replacing `path` would lose anything."""
+    return path.exists() and path.stat().st_size > 0
+
+
 @contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a temporary path to write to, which then replaces `path` in one step."""
-    path = check_writable(path).resolve()
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
-    try:
-        yield temporary
-        with temporary.open("rb+") as file:
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """Yield a temporary file to write to, which then replaces `path` in one step."""
+    path = Path(path).expanduser()
+    with _beside(path) as temporary:
+        with temporary.open("wb") as file:
+            yield file
+            file.flush()
             os.fsync(file.fileno())
-        temporary.replace(path)
+        temporary.replace(path.resolve())
+
+
+@contextlib.contextmanager
+def _beside(path: Path) -> Iterator[Path]:
+    """Yield an empty file that could take the place of `path`, and that no more people may read."""
+    try:
+        old = path.stat()  # Unlike exists(), it raises for a name that is too long.
+    except FileNotFoundError:
+        old = None
+    folder = path.resolve().parent
+    if not folder.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: the folder {folder} does not exist.")
+    if old and not stat.S_ISREG(old.st_mode):
+        error, kind = (IsADirectoryError, "folder") if path.is_dir() else (OSError, "special file")
+        raise error(f"{path} is a {kind}. Give the name of an ordinary file.")
+    if old and not os.access(path, os.W_OK):
+        raise PermissionError(f"{path} is read-only. Make it writable, or choose another path.")
+    temporary = folder / f".glnem-{uuid.uuid4().hex}.tmp"
+    try:
+        temporary.touch(0o600 if old else 0o666, exist_ok=False)
+        if old:
+            _copy_access(path, temporary)
+        yield temporary
+    except OSError as error:
+        advice = "Make room or get permission there, or choose another path"
+        reason = error.strerror or error
+        raise OSError(error.errno, f"Cannot write {path}: {reason}. {advice}.") from error
     finally:
-        temporary.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+
+
+def _copy_access(old: Path, new: Path) -> None:
+    group = old.stat().st_gid
+    with contextlib.suppress(OSError):  # Where either is refused, `new` stays private.
+        if new.stat().st_gid != group:
+            os.chown(new, -1, group)
+        shutil.copystat(old, new)

@@ -4,6 +4,7 @@ from glnem_jax.studies.design import Design
 from glnem_jax.studies.published import PUBLISHED_SIZES, published_design
 from glnem_jax.studies.running import study
 from glnem_jax.studies.settings import METHODS, RankScan
+from glnem_jax.studies.store import load
 from glnem_jax.studies.table import summarise
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "PUBLISHED_SIZES",
     "Design",
     "RankScan",
+    "load",
     "published_design",
     "study",
     "summarise",

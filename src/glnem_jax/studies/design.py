@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +15,7 @@ from glnem_jax.model.density import linear_predictor, log_density
 from glnem_jax.model.scaling import check_shapes
 from glnem_jax.model.simulation import sample_prior
 from glnem_jax.model.specification import Data, Model, Parameters, check_count
+from glnem_jax.results.identity import fingerprint, program
 
 DATA, FIT, FOLDS, SCAN = range(4)
 """A replicate's independent streams of random numbers."""
@@ -117,11 +117,10 @@ def inspect(design: Design) -> Blueprint:
             raise ValueError(f"In the design {design.name!r}: {error}") from None
         # Programs hold whatever a closure or a custom family reads, which no repr does.
         traced = generator, jax.jit(density).trace(np.zeros(2, np.uint32), data)
-        programs = [part.lower(lowering_platforms=("cpu",)).as_text() for part in traced]
-    if re.search(r"custom_call @\w*callback", programs[0]):
+        programs = [program(part) for part in traced]
+    if re.search(r"custom_call @\w*callback", programs[0][0]):
         raise ValueError(f"The generator of {design.name!r} calls back to Python. Use JAX alone.")
-    described = repr((design.name, eqx.tree_pformat(model), programs))
-    return Blueprint(design, data, truth, hashlib.sha256(described.encode()).hexdigest())
+    return Blueprint(design, data, truth, fingerprint(design.name, model, programs))
 
 
 def _check_fit(model: Model, data: Data, truth: Parameters) -> None:

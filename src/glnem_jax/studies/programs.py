@@ -11,9 +11,11 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from glnem_jax.inference.cache import drop_truncated_programs
 from glnem_jax.inference.programs import CPU_OPTIONS
 from glnem_jax.inference.run import select
 from glnem_jax.model.specification import Data, Parameters
+from glnem_jax.results.identity import constants, fingerprint
 from glnem_jax.studies.design import Blueprint, trace
 from glnem_jax.studies.fits import Digest, Task, fit
 from glnem_jax.studies.placement import Layout
@@ -62,16 +64,14 @@ def compile_programs(blueprint: Blueprint, recipe: Recipe, layout: Layout) -> Pr
 
     def generator() -> Any:
         with jax.enable_x64(False):
-            return trace(blueprint.design).lower().compile()
-
-    def fitter() -> Any:
-        with jax.enable_x64(recipe.is_double):
-            return trace_fits(blueprint, recipe, layout).lower().compile(options)
+            return _compiled(blueprint.fingerprint, lambda: trace(blueprint.design))
 
     # XLA compiles one program while Python traces the other.
     with _lock, ThreadPoolExecutor(1) as pool:
-        generating = pool.submit(_remember, blueprint.fingerprint, generator)
-        fitting = _remember((blueprint.fingerprint, shape), fitter)
+        generating = pool.submit(generator)
+        with jax.enable_x64(recipe.is_double):
+            fits = functools.partial(trace_fits, blueprint, recipe, layout)
+            fitting = _compiled((blueprint.fingerprint, shape), fits, options)
         programs = Programs(generating.result(), fitting, layout, recipe.is_double)
         while len(_cache) > _KEPT:
             _cache.popitem(last=False)
@@ -101,8 +101,13 @@ def trace_fits(blueprint: Blueprint, recipe: Recipe, layout: Layout) -> Any:
     return jax.jit(spread).trace(tasks)
 
 
-def _remember(key: Any, make: Callable[[], Any]) -> Any:
-    if key not in _cache:
-        _cache[key] = make()
-    _cache.move_to_end(key)
-    return _cache[key]
+def _compiled(key: Any, make_trace: Callable[[], Any], options: Any = None) -> Any:
+    # A program may read the user's own NumPy arrays, which can have been edited since.
+    compiled, arrays, before = _cache.pop(key, (None, [], None))
+    if fingerprint(arrays) != before:
+        drop_truncated_programs()
+        traced = make_trace()
+        compiled, arrays = traced.lower().compile(options), constants(traced.jaxpr)
+        before = fingerprint(arrays)
+    _cache[key] = compiled, arrays, before
+    return compiled

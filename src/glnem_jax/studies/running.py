@@ -13,7 +13,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from glnem_jax.cluster import as_finished, check_client
-from glnem_jax.inference.settings import Plan, Sampler
+from glnem_jax.inference.settings import Plan, Sampler, check_limits
 from glnem_jax.model.scaling import check_shapes
 from glnem_jax.model.specification import check_count
 from glnem_jax.results.checks import FitWarning
@@ -67,6 +67,7 @@ def study(
         With a design's name and a replicate's number, it decides that replicate's keys.
     directory
         Finished batches are saved here, and a call with the same design and settings skips them.
+        `studies.load` reads them.
     memory
         Bytes for the fits in progress, over all devices or on each worker. The default is half
         of what is free.
@@ -99,6 +100,7 @@ def study(
     designs, methods = _check_designs(designs), check_methods(methods)
     if not isinstance(replicates, Iterable):
         check_count("replicates", replicates, 1)
+        check_limits(replicates=replicates)
         replicates = range(replicates)
     numbers = distinct_counts("replicates", replicates)
     if precision not in ("single", "double"):
@@ -121,6 +123,7 @@ def study(
     for blueprint in blueprints:
         model = blueprint.design.model
         for recipe in recipes(methods, plan, scan, model.slots):
+            check_limits(**vars(recipe.plan))
             check_shapes(fitted_model(model, recipe), blueprint.data)
             size = min(lay_out(sizing, blueprint, recipe, len(numbers)).batch_size, len(numbers))
             store = None if directory is None else Store(directory, blueprint, recipe)
@@ -144,7 +147,8 @@ def study(
                 store.write(batch.replicates, made)
             rows[batch.blueprint.design.name] += made
             bar.update()
-    table = tabulate(designs, rows, methods, max(b.truth.beta.size for b in blueprints))
+    labels = {design.name: design.labels for design in designs}
+    table = tabulate(rows, labels, methods, max(b.truth.beta.size for b in blueprints))
     _warn(table)
     return table
 

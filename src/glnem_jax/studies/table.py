@@ -1,6 +1,7 @@
 """A study's tidy table, and its summary."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -22,17 +23,25 @@ def check_labels(design: Design) -> None:
 
 
 def tabulate(
-    designs: Sequence[Design], rows: dict[str, list[Row]], methods: Sequence[str], terms: int
+    rows: Mapping[str, list[Row]],
+    labels: Mapping[str, Mapping[str, Any]],
+    methods: Sequence[str],
+    terms: int = 0,
 ) -> pd.DataFrame:
-    """Return the rows of each design, by replicate and then in the order of `methods`."""
+    """Return the rows of each design, by replicate and then in the order of `methods`.
+
+    There are columns for the coverage of at least `terms` coefficients.
+    """
     records = []
-    for design in designs:
-        wanted = [row for row in rows[design.name] if row["method"] in methods]
+    for name, own in rows.items():
+        wanted = [row for row in own if row["method"] in methods]
         wanted.sort(key=lambda row: (row["replicate"], methods.index(row["method"])))
-        records += [{"design": design.name, **design.labels, **row} for row in wanted]
-    labels = dict.fromkeys(label for design in designs for label in design.labels)
+        records += [{"design": name, **labels.get(name, {}), **row} for row in wanted]
+    named = dict.fromkeys(label for own in labels.values() for label in own)
+    while any(f"covered_{terms}" in record for record in records):
+        terms += 1
     measures = [*_ESTIMATES, *(f"covered_{k}" for k in range(terms)), *_CHECKS]
-    table = pd.DataFrame(records, columns=["design", *labels, *_KEYS, *measures, "message"])
+    table = pd.DataFrame(records, columns=["design", *named, *_KEYS, *measures, "message"])
     return table.astype(dict.fromkeys(measures, float)).astype(_COUNTS)
 
 
