@@ -1,15 +1,17 @@
 import dataclasses
+from pathlib import Path
 
 import arviz as az
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from results.examples import LABELS, fit_at, made_up, symmetric
+from results.examples import LABELS, assert_same_draws, fit_at, made_up, symmetric
 from scipy import stats
 
 import glnem_jax as gj
 
+FIXTURES = Path(__file__).parent / "fixtures"
 # ArviZ warns about constant variables, such as an eigenvalue that is never active.
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -23,7 +25,7 @@ def figures():
 
 def test_layout(short):
     posterior = short.idata["posterior"]
-    assert type(short.idata).__name__ == ("InferenceData" if az.__version__ < "1" else "DataTree")
+    assert type(short.idata).__name__ == "DataTree"
     assert posterior["term"].values.tolist() == ["Intercept", "distance", "nodesum(size)"]
     assert posterior["node"].values.tolist() == LABELS
     axes = {"beta": ["term"], "dimension": [], "eigenvalues": ["rank"], "node_scale": []}
@@ -51,9 +53,31 @@ def test_defaults_work_and_agree_with_the_summary(fitted):
 def test_defaults_work_with_many_nodes_and_no_dimension(max_rank):
     network = gj.Network.from_adjacency(symmetric(np.arange(3600).reshape(60, 60) % 7 % 3))
     fit = fit_at(network, [0.0], {"cutpoints": [0.0, 1.0]}, family="ordinal", max_rank=max_rank)
-    for function in (az.summary, az.rhat, az.plot_trace):
+    for function in (az.summary, az.rhat, az.plot_trace, az.extract):
         function(fit.idata)
-    assert fit.idata["posterior"]["eigenvalues"].shape == (4, 500, max_rank)
+    assert fit.idata["posterior"]["eigenvalues"].shape == ((4, 500, 10) if max_rank else (0,))
+
+
+@pytest.mark.parametrize(("formula", "beta", "rank"), [("y ~ 1", [0], 0), ("y ~ 0", [], 1)])
+def test_empty_arrays_are_extracted_saved_and_loaded(formula, beta, rank, tmp_path):
+    network = gj.Network.from_adjacency(np.arange(25).reshape(5, 5) % 3, directed=True)
+    fit = fit_at(network, beta, formula=formula, family="poisson", rank=rank, draws=5)
+    fit.save(tmp_path / "fit.nc")
+    core = gj.to_arviz(fit.draws, structure=fit.model.structure)
+    for idata in (fit.idata, core, az.from_netcdf(tmp_path / "fit.nc")):
+        assert az.extract(idata, keep_dataset=True)["dimension"].shape == (20,)
+    assert_same_draws(gj.load(tmp_path / "fit.nc"), fit)
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.nc")), ids=lambda path: path.stem)
+def test_editing_the_arviz_data_leaves_the_fit_alone(path):
+    fit, untouched = gj.load(path), gj.load(path)
+    for group in fit.idata.children.values():
+        for name, array in group.variables.items():
+            if array.dtype.kind == "f" and name not in group.dims:
+                array.values[...] = 7
+    assert_same_draws(fit, untouched)
+    assert fit.to_arviz().identical(untouched.idata)
 
 
 def test_loo_matches_the_conjugate_answer_and_compare_ranks():
@@ -70,7 +94,7 @@ def test_loo_matches_the_conjugate_answer_and_compare_ranks():
         data[name] = other.to_arviz(log_likelihood=True, draws=250)
     assert data["right"]["posterior"].sizes["draw"] == 250
     loo, expected = az.loo(data["right"]), stats.nbinom.logpmf(y, y.sum() - y, 1 - 1 / len(y)).sum()
-    assert (loo.elpd_loo if az.__version__ < "1" else loo.elpd) == pytest.approx(expected, abs=0.2)
+    assert loo.elpd == pytest.approx(expected, abs=0.2)
     assert az.compare(data).index.tolist() == ["right", "wrong"]
 
 

@@ -103,15 +103,20 @@ def fit_groups(
 
 
 def wrap(groups: Mapping[str, Any]) -> xr.DataTree:
-    """Return the groups in the container that ArviZ works with."""
+    """Return the groups in ArviZ's container, sharing no array with a fit."""
     import xarray as xr
 
-    return xr.DataTree.from_dict(groups)
+    # The log likelihood is large, and was computed for this call alone.
+    copies = {name: group.copy(deep=name != "log_likelihood") for name, group in groups.items()}
+    return xr.DataTree.from_dict(copies)
 
 
 def from_groups(posterior: xr.Dataset, sample_stats: xr.Dataset) -> Draws:
     """Return the draws that a fit's groups hold."""
     arrays: dict[Any, Any] = {name: array.values for name, array in posterior.variables.items()}
+    for name, array in posterior.variables.items():
+        if not array.size and "draw" not in array.dims:
+            arrays[name] = np.empty(sample_stats[TOTAL].shape + array.shape, array.dtype)
     statistics: dict[Any, Any] = {name: array.values for name, array in sample_stats.items()}
     two_sided = SIDES[0] in arrays
     sides = SIDES if two_sided else ("node",)
@@ -189,23 +194,22 @@ def _groups(
         "beta": ((*lead, "term"), parameters.beta),
         "dimension": (lead, draws.dimension),
     }
-    by_rank = variables if slots else coordinates  # ArviZ 0.x cannot plot an empty variable.
     layers, by_layer = parameters.layers, lead
     if layers is None:
-        by_rank["eigenvalues"] = (*lead, "rank"), parameters.eigenvalues
+        variables["eigenvalues"] = (*lead, "rank"), parameters.eigenvalues
     else:
         axis = "time" if layers.mean_vectors is None else "layer"
         by_layer = (*lead, axis)
         coordinates[axis] = _labels(f"{axis}s", layer_labels, parameters.eigenvalues.shape[-2])
         coordinates["eigenvalues"] = (*by_layer, "rank"), parameters.eigenvalues
-        by_rank["scales"] = (*lead, "rank"), layers.scales
+        variables["scales"] = (*lead, "rank"), layers.scales
         optional = {"step": layers.step, "feedback": layers.feedback}
         variables |= {name: (lead, value) for name, value in optional.items() if value is not None}
     for name, value in parameters.family.items():
         axes = [f"{name}_dim_{k}" for k in range(value.ndim - len(lead))]
         coordinates |= {axis: np.arange(value.shape[len(lead) + k]) for k, axis in enumerate(axes)}
         variables[name] = (*lead, *axes), value
-    # ArviZ summarises and plots every data variable, and 1.x refuses more than 40 panels. As
+    # ArviZ summarises and plots every data variable, and refuses more than 40 panels. As
     # coordinates, arrays over nodes or layers are indexed just the same but left out of those.
     start = 0
     for k, side in enumerate(SIDES if draws.two_sided else ("node",)):
@@ -214,7 +218,7 @@ def _groups(
         coordinates[side] = sides[k]
         coordinates[_of_side(side, "positions")] = (*by_layer, side, "rank"), vectors
         if layers is not None:
-            by_rank[_CONCENTRATIONS[side]] = (*lead, "rank"), layers.concentration[..., k]
+            variables[_CONCENTRATIONS[side]] = (*lead, "rank"), layers.concentration[..., k]
         if layers is not None and layers.mean_vectors is not None:
             shared = layers.mean_vectors[..., own].swapaxes(-1, -2)
             coordinates[_of_side(side, "shared_positions")] = (*lead, side, "rank"), shared
@@ -223,6 +227,12 @@ def _groups(
             variables[f"{side}_scale"] = lead, scale[..., k] if draws.two_sided else scale
     if parameters.node_correlation is not None:
         variables["node_correlation"] = lead, parameters.node_correlation
+    # ArviZ can neither plot an empty variable, such as the eigenvalues at rank 0, nor extract
+    # any empty array that has chains and draws.
+    for name, item in (variables | coordinates).items():
+        if isinstance(item, tuple) and not item[1].size:
+            variables.pop(name, None)
+            coordinates[name] = item[0][2:], item[1][0, 0]
     statistics = draws.statistics | {TOTAL: draws.log_likelihood}
     about = {"inference_library": "glnem_jax", "inference_library_version": version("glnem-jax")}
     return {
