@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from glnem_jax.data import Design, Network, Pairs
 from glnem_jax.data.grids import hierarchy_of
+from glnem_jax.data.messages import quoted
 from glnem_jax.data.sparse import edges_of
 from glnem_jax.inference.run import Run, name_leaves
 from glnem_jax.inference.variational.driver import Approximation
@@ -27,7 +28,7 @@ KIND = "network"
 _NODE_TERMS = "covariates", "offsets"
 
 
-def save(fit: Fit, path: str | os.PathLike[str]) -> None:
+def save(fit: Fit, path: str | os.PathLike[str], keep: str | Iterable[str] = ()) -> None:
     model, design = fit.model, fit.design
     header = {
         "design": describe(design),
@@ -38,7 +39,7 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         "approximation": fit.approximation and dataclasses.asdict(fit.approximation),
     }
     parts = {
-        "network": design.network.to_arrays(),
+        "network": _without_unused_columns(design, keep).to_arrays(),
         "pairs": design.pairs.arrays(),
         "run": fit.run.to_arrays(),
     }
@@ -80,6 +81,31 @@ def restore(
     design: Design = saved if formula is None else saved.rebuild(formula, context)
     fields = {"design": design, "model": model, "plan": plan, "draws": draws, "run": run}
     return fields | {"padded_slots": slots, "approximation": approximation}
+
+
+def check_columns(network: Network, keep: str | Iterable[str]) -> list[str]:
+    """Return the names in `keep`, or raise if one is neither a dyad column nor a node column."""
+    names = [keep] if isinstance(keep, str) else list(keep)
+    known = [*network._listing.values, *network._listing.nodes]
+    if unknown := [name for name in names if name not in known]:
+        raise ValueError(
+            f"keep= names {quoted(unknown)}, which the network lacks. "
+            f"Its columns are {quoted(known, 30)}."
+        )
+    return names
+
+
+def _without_unused_columns(design: Design, keep: str | Iterable[str]) -> Network:
+    """Return the network less the columns that the model never read, which may be confidential."""
+    listing, kept = design.network._listing, check_columns(design.network, keep)
+    try:
+        used = design.evaluated._coding.variables
+    except ValueError:  # A file's formula that is not trusted. Its columns were chosen on saving.
+        return design.network
+    dyad, node = [*used.outcome, *used.dyad, used.trials, *kept], [*used.node, *kept]
+    values = listing.values[[name for name in listing.values if name in dyad]]
+    nodes = listing.nodes[[name for name in listing.nodes if name in node]]
+    return Network(dataclasses.replace(listing, values=values, nodes=nodes))
 
 
 def _describe_family(family: Family) -> dict[str, Any]:

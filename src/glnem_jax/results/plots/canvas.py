@@ -96,11 +96,13 @@ def number(value: float) -> str:
     return text.replace("-", "\N{MINUS SIGN}")
 
 
-def choose(asked: Sequence[str], known: Sequence[str], what: str) -> list[str]:
+def choose(asked: Sequence[str], known: Sequence[str], what: str, advice: str = "") -> list[str]:
     """Return the names that were asked for, or raise if one is unknown."""
     names = [asked] if isinstance(asked, str) else [str(name) for name in asked]
     for name in names:
         if name not in known:
             listed = ", ".join(map(repr, known[:20])) + (", ..." if len(known) > 20 else "")
-            raise ValueError(f"There is no {what} {name!r}. The choices are: {listed or 'none'}.")
+            raise ValueError(
+                f"There is no {what} {name!r}. The choices are: {listed or 'none'}.{advice}"
+            )
     return names

@@ -63,7 +63,8 @@ class NodePlot:
         layout, table = network.layout, network._listing.nodes
         choose(side, ["both", *SIDES] if layout.two_sided else ["both"], "side")
         if color is not None:
-            choose(color, list(table.columns), "node column")
+            advice = " A saved fit has only the columns that its model used, or that keep= named."
+            choose(color, list(table.columns), "node column", advice)
         level = None if fit.method == "map" else level
         self.ends = None if level is None else tails(level)
         wanted = np.arange(layout.n_roles)
