@@ -1,5 +1,4 @@
 import dataclasses
-from types import SimpleNamespace
 
 import arviz as az
 import jax
@@ -40,7 +39,7 @@ def test_log_likelihood_is_scipys_and_sums_to_the_samplers(fit):
 
 
 def test_log_likelihood_too_large_for_memory_is_refused(fit, monkeypatch):
-    monkeypatch.setattr(pointwise.psutil, "virtual_memory", lambda: SimpleNamespace(available=1e6))
+    monkeypatch.setattr(pointwise.machine, "free_memory", lambda: 1e6)
     with pytest.raises(MemoryError, match=r"274 pairs under 800 draws.* GB.*draws=114"):
         fit.log_likelihood()
     assert fit.log_likelihood(draws=114).shape == (2, 114, 274)
@@ -66,8 +65,7 @@ def test_criteria_follow_their_definitions(fit):
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")
 def test_waic_is_close_to_arvizs_leave_one_out(fit):
     loo = az.loo(fit.to_arviz(log_likelihood=True))
-    elpd = loo.elpd_loo if az.__version__.startswith("0.") else loo.elpd
-    assert fit.criteria()["waic"] == pytest.approx(-2 * elpd, abs=10)
+    assert fit.criteria()["waic"] == pytest.approx(-2 * loo.elpd, abs=10)
 
 
 def test_aic_and_bic_at_rank_zero_are_statsmodels():

@@ -11,7 +11,7 @@ from jax import Array
 from glnem_jax.inference import warmup as warming
 from glnem_jax.inference.chain import Chain, Request, advance, begin, retune
 from glnem_jax.inference.records import Draws, record_size, unpack
-from glnem_jax.inference.settings import Plan, Sampler
+from glnem_jax.inference.settings import Plan, Sampler, check_limits
 from glnem_jax.model.posterior import Posterior, condition
 from glnem_jax.model.specification import Data, Model
 
@@ -55,6 +55,7 @@ def sample(
         jax.vmap(lambda key, data: sample(key, model, data))(keys, stacked_data)
     """
     plan = Plan(chains, warmup, draws, sampler=sampler)
+    check_limits(**vars(plan))
     return sample_posterior(key, condition(model, data), plan, thin, vectorise_chains)
 
 

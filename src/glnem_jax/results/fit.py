@@ -19,7 +19,7 @@ from glnem_jax.data.tables import TableLike
 from glnem_jax.inference.convergence import Verdict, judge
 from glnem_jax.inference.records import Draws
 from glnem_jax.inference.run import Run, name_leaves
-from glnem_jax.inference.settings import Plan
+from glnem_jax.inference.settings import Plan, check_limits
 from glnem_jax.inference.variational.driver import Approximation
 from glnem_jax.model.specification import Model, check_count
 from glnem_jax.results import (
@@ -407,7 +407,7 @@ class Fit:
         return self.to_arviz()
 
     def to_arviz(self, *, log_likelihood: bool = False, draws: int | None = None) -> Any:
-        """Return an `InferenceData` under ArviZ 0.x, and a `DataTree` under 1.x.
+        """Return a copy of the draws as ArviZ's `DataTree`.
 
         Parameters
         ----------
@@ -422,9 +422,12 @@ class Fit:
         whole = self._with_every_pair("log_likelihood=True")
         return export.wrap(export.fit_groups(whole, draws, whole.log_likelihood(draws=draws)))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fit, with its data, to one netCDF file for `glnem_jax.load` or ArviZ."""
-        saving.save(self, path)
+    def save(self, path: str | os.PathLike[str], *, keep: str | Iterable[str] = ()) -> None:
+        """Write the fit, with its data, to one netCDF file for `glnem_jax.load` or ArviZ.
+
+        Dyad and node columns that the model did not use are left out, unless `keep` names them.
+        """
+        saving.save(self, path, keep)
 
     def draw_more(self, draws: int, *, progress: bool = True) -> Fit:
         """Return a fit whose chains have continued for `draws` more draws each.
@@ -433,6 +436,7 @@ class Fit:
         """
         self._require_exact("draw_more()")
         check_count("draws", draws, 1)
+        check_limits(draws=draws)
         run = dataclasses.replace(
             self.run, chains=list(self.run.chains), wanted=draws, timings=self.timings
         )

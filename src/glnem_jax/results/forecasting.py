@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import jax
 import numpy as np
 import pandas as pd
-import psutil
 from jax import Array
 from scipy.special import logsumexp
 
+from glnem_jax import machine
 from glnem_jax.data import Design, Pairs
 from glnem_jax.data.future import Future
 from glnem_jax.data.grids import as_data
@@ -67,7 +67,7 @@ def _predictors(
     """Return eta for each draw and asked pair, along one simulated future for each draw."""
     draws, pairs = len(parameters.beta), future.asked
     cells = int(np.prod(future.every.layout.grid))
-    if (needed := 8 * draws * len(pairs)) > psutil.virtual_memory().available / 2:
+    if (needed := 8 * draws * len(pairs)) > machine.free_memory() / 2:
         raise MemoryError(
             f"Forecasting {len(pairs):,} pairs under {draws:,} draws would take "
             f"{needed / 1e9:,.1f} GB. Ask for fewer pairs, times or draws."
