@@ -1,3 +1,4 @@
+import io
 import math
 import os
 import re
@@ -56,6 +57,13 @@ def test_fit_prints_warns_and_saves(folder, capsys):
     assert_same_draws(saved, short_fit(gj.Network.from_dyads("dyads.csv", nodes="nodes.csv")))
 
 
+def test_the_report_survives_a_code_page_without_its_letters(folder, monkeypatch):
+    monkeypatch.setattr(cli, "fit", lambda **_: "beta[Łódź]")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert cli.main(FIT) == 0
+    assert sys.stdout.buffer.getvalue().decode("cp1252").strip() == r"beta[\u0141ód\u017a]"
+
+
 def test_a_large_edge_list_is_refused_and_then_approximated(folder, capsys):
     ring = pd.Series(range(1600))
     pd.DataFrame({"source": ring, "target": (ring + 1) % 1600}).to_csv("ring.csv", index=False)
@@ -102,6 +110,11 @@ def test_a_large_edge_list_is_refused_and_then_approximated(folder, capsys):
         ("dyads.csv", "--out .", "is a folder"),
         ("dyads.csv", "--out ./dyads.csv", "would overwrite"),
         ("dyads.csv", "--out nodes.csv", "would overwrite"),
+        ("dyads.csv", "--out gaps.csv", "not a saved fit"),
+        ("dyads.csv", f"--out {os.devnull}", "special file"),
+        ("dyads.csv", f"--out {'a' * 300}", "too long"),
+        ("dyads.csv", "--out fit.nc --keep absent", "--keep names 'absent'"),
+        ("dyads.csv", "--warmup 1000000000", "--warmup must be at most"),
         ("dyads.csv", "--out run --checkpoint run", "would overwrite"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import io
 import os
 import re
 import sys
@@ -17,11 +18,13 @@ from glnem_jax import __version__
 from glnem_jax.data import Network
 from glnem_jax.datasets import load_les_miserables
 from glnem_jax.fitting import METHODS, fit
+from glnem_jax.inference.cache import drop_truncated_programs
 from glnem_jax.inference.settings import Plan, Sampler
 from glnem_jax.model.families import FAMILIES
 from glnem_jax.model.links import LINKS
+from glnem_jax.results.archive import check_destination
 from glnem_jax.results.checks import FitWarning
-from glnem_jax.results.files import check_writable
+from glnem_jax.results.saving import check_columns
 
 _DEMO = {"formula": "y ~ 1", "family": "bernoulli", "link": "probit", "node_effects": True}
 _USER_ERRORS = (
@@ -46,7 +49,7 @@ _ADVICE = {
     r"nodes=\(sources, targets\)": "--source-nodes and --target-nodes",
     r"\bnode_effects=True": "--node-effects",
     r"(?<=[Rr]aise )(max_hours|max_iterations)": lambda m: _flag(m[1]),
-    r"^checkpoint=": "--checkpoint",
+    r"^(checkpoint|keep)=": lambda m: _flag(m[1]),
     r"\b(missing|family|precision|method)='(\w+)'": r"--\1 \2",
     r"\b(source|target|trials|nodes|warmup|max_rank|rank|layer|time)=(?=\s|\d|\.)": (
         lambda m: f"{_flag(m[1])} "
@@ -59,9 +62,12 @@ _ADVICE = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A Windows code page lacks most letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = vars(_parser().parse_args(arguments))
     command = options.pop("command")
     _cache_compilations()
+    drop_truncated_programs()
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", FitWarning)
@@ -83,14 +89,19 @@ def _demo(**settings: Any) -> None:
     print(fit(network=load_les_miserables(), **options), flush=True)
 
 
-def _fit(file: Path, edges: bool = False, out: Path | None = None, **options: Any) -> None:
+def _fit(
+    file: Path,
+    edges: bool = False,
+    out: Path | None = None,
+    keep: Sequence[str] = (),
+    **options: Any,
+) -> None:
     def take(*names: str) -> dict[str, Any]:
         return {name: options.pop(name) for name in names if name in options}
 
     reading = take("source", "target", "nodes", "impossible", "self_pairs", "confirm_unobserved")
     reading |= take("directed", "bipartite", "layer", "time")
     sides = options.pop("source_nodes", None), options.pop("target_nodes", None)
-    inputs = [file, reading.get("nodes"), reading.get("impossible"), *sides]
     if any(sides):
         if "nodes" in reading or "bipartite" not in reading:
             raise ValueError(
@@ -98,24 +109,18 @@ def _fit(file: Path, edges: bool = False, out: Path | None = None, **options: An
             )
         reading["nodes"] = sides
     if out is not None:
-        out = check_writable(out)
-        if any(_is_same(out, path) for path in [*inputs, options.get("checkpoint")] if path):
-            raise ValueError(f"--out would overwrite {out}, which this command reads.")
+        out, checkpoint = check_destination(out), options.get("checkpoint")
+        if checkpoint and out.resolve() == checkpoint.expanduser().resolve():
+            raise ValueError(f"--out would overwrite {out}, which is the --checkpoint.")
     network = (Network.from_edges if edges else Network.from_dyads)(file, **reading)
+    check_columns(network, keep)
     sampler = Sampler(**take("kernel", "target_acceptance"))
     result = fit(network=network, sampler=sampler, **options)
     try:
         print(result, flush=True)
     finally:  # A closed pipe must not cost the draws.
         if out is not None:
-            result.save(out)
-
-
-def _is_same(first: Path, second: Path) -> bool:
-    second = second.expanduser()
-    if first.exists() and second.exists():
-        return first.samefile(second)
-    return first.resolve() == second.resolve()
+            result.save(out, keep=keep)
 
 
 def _cache_compilations() -> None:
@@ -156,8 +161,11 @@ def _parser() -> argparse.ArgumentParser:
         "fit", help="fit a table of pairs and print the summary", argument_default=argparse.SUPPRESS
     )
     command.set_defaults(command=_fit)
-    command.add_argument("file", type=Path, metavar="FILE", help="a CSV or Parquet table of pairs")
+    command.add_argument("file", type=Path, metavar="FILE", help="a table with a row for each pair")
     command.add_argument("--out", type=Path, metavar="FILE", help="save the fit as netCDF")
+    command.add_argument(
+        "--keep", action="append", metavar="COLUMN", help="save this column too, although unused"
+    )
     _add_model(command.add_argument_group("model"))
     _add_data(command.add_argument_group("data"))
     _add_sampling(command.add_argument_group("sampling"))

@@ -1,4 +1,6 @@
 import dataclasses
+import os
+import stat
 from pathlib import Path
 
 import arviz as az
@@ -8,8 +10,12 @@ import pandas as pd
 import pytest
 import xarray as xr
 from results.examples import FORMULA, assert_same_draws, fit_at, short_fit, symmetric, tables
+from results.full_disk import full_disk
 
 import glnem_jax as gj
+from glnem_jax.data import build_design
+from glnem_jax.results import archive, saving
+from glnem_jax.results.files import replacing
 
 
 @pytest.fixture(scope="module")
@@ -165,13 +171,73 @@ def test_files_that_cannot_be_loaded(saved, path):
         gj.load(path)
 
 
-def test_a_failed_save_leaves_the_old_file(short, path, monkeypatch):
-    def fail(self, target, **_):
-        target.write_text("half")
-        raise OSError("The disk is full.")
-
-    path.write_text("old")
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fail)
-    with pytest.raises(OSError, match="full"):
+@pytest.mark.parametrize("room", [0, 3000])
+def test_a_full_disk_leaves_the_old_file_and_the_fit(short, saved, path, room):
+    path.write_bytes(old := saved.read_bytes())
+    with pytest.raises(OSError, match=r"Cannot write .*fit\.nc"), full_disk(room):
         short.save(path)
-    assert [file.read_text() for file in path.parent.iterdir()] == ["old"]
+    assert [file.read_bytes() for file in path.parent.iterdir()] == [old]
+    short.save(path)
+    assert_same_draws(gj.load(path), short)
+
+
+def test_only_a_fit_or_an_empty_file_is_replaced(short, path):
+    other_netcdf = bytes(xr.Dataset({"x": 1}).to_netcdf(engine="h5netcdf"))
+    (link := path.with_name("link.nc")).symlink_to(path)
+    for content, target in [(b"source,target\n", path), (other_netcdf, link)]:
+        path.write_bytes(content)
+        with pytest.raises(FileExistsError, match="not a saved fit"):
+            short.save(target)
+        assert path.read_bytes() == content
+    path.write_bytes(b"")
+    short.save(link)
+    assert link.is_symlink()
+    assert_same_draws(gj.load(path), short)
+    os.mkfifo(pipe := path.with_name("pipe"))
+    with pytest.raises(OSError, match="special file"):
+        short.save(pipe)
+    assert pipe.is_fifo()
+
+
+def test_a_file_keeps_its_permissions_even_while_it_is_written(tmp_path):
+    (usual := tmp_path / "usual").touch()
+    path = tmp_path / ("a" * 255)
+    for mode in (stat.S_IMODE(usual.stat().st_mode), 0o600, 0o640):
+        if path.exists():
+            path.chmod(mode)
+        with replacing(path) as file:
+            assert stat.S_IMODE(os.fstat(file.fileno()).st_mode) == mode
+        assert stat.S_IMODE(path.stat().st_mode) == mode
+
+
+@pytest.mark.parametrize("kind", [{}, {"directed": True}, {"time": "year"}], ids=str)
+def test_unused_columns_are_not_saved(kind):
+    dyads, nodes = tables()
+    dyads, nodes = dyads.assign(note="secret", year=1), nodes.assign(ward="secret", club="chess")
+    if "time" in kind:
+        dyads = pd.concat([dyads, dyads.assign(year=2)])
+    network = gj.Network.from_dyads(dyads, nodes=nodes, **kind)
+    design = build_design(FORMULA, network)
+    stored = saving._without_unused_columns(design, "club")
+    assert list(stored.dyads.columns[-3:]) == ["calls", "distance", "days"]
+    assert list(stored.nodes) == ["size", "club"]
+    assert "secret" not in str(stored.to_arrays())
+
+
+def test_a_fit_without_its_unused_columns_still_predicts(short, path):
+    dyads, nodes = tables()
+    dyads, nodes = dyads.assign(note="secret"), nodes.assign(ward="secret", club="chess")
+    design = build_design(FORMULA, gj.Network.from_dyads(dyads, nodes=nodes))
+    fit = dataclasses.replace(short, design=design)
+    fit.save(path, keep=["note", "club"])
+    assert list(gj.load(path).design.network.nodes) == ["size", "club"]
+    gj.load(path).save(path)
+    loaded, changed = gj.load(path), nodes[["node"]].assign(size=1.0)
+    assert "secret" not in str(archive.read(path).arrays["network.header"])
+    pd.testing.assert_frame_equal(
+        loaded.predict(dyads, nodes=changed), fit.predict(dyads, nodes=changed)
+    )
+    with pytest.raises(ValueError, match=r"no node column 'club'.*keep="):
+        loaded.plot.node_effects(color="club")
+    with pytest.raises(ValueError, match="keep= names 'clud'"):
+        fit.save(path, keep="clud")
