@@ -145,6 +145,7 @@ def test_foreign_and_newer_files_are_refused(tmp_path, monkeypatch):
     path.write_text("a,b")
     with pytest.raises(ValueError, match="not a fit that"):
         gj.load(path)
+    path.unlink()
     fit = made_up(None)[0]
     for module, name, value, message in (
         (gj.results.archive, "FORMAT_VERSION", 2, "format 2"),
