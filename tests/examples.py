@@ -45,6 +45,12 @@ def orthonormal(random, rank, nodes):
     return np.linalg.qr(free - free.mean(0))[0].T
 
 
+def heavy_slab(random, scale, cap, size):
+    """Draw from the default slab: the smaller of a Pareto and a Weibull, with either sign."""
+    sizes = np.minimum(scale * random.pareto(1, size), cap * random.weibull(2, size))
+    return random.choice([-1, 1], size) * sizes
+
+
 def make_network(model, nodes, eigenvalues, seed=0, beta=(0.3, 0.5, -0.4)):
     """Return simulated NumPy data and the parameters behind them."""
     random = np.random.default_rng(seed)

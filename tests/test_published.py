@@ -5,7 +5,7 @@ import pytest
 
 import glnem_jax as gj
 
-PUBLISHED = {"prior": gj.Prior(autoscale=False), "progress": False}
+PUBLISHED = {"prior": gj.Prior(autoscale=False), "node_effects": False, "progress": False}
 
 
 def assert_close(draws, published, deviations):

@@ -184,8 +184,7 @@ def _add_model(group: Any) -> None:
     add(
         "--node-effects",
         action=argparse.BooleanOptionalAction,
-        help="give each node its own activity; on with a node term, an unobserved pair, "
-        "--directed or --bipartite",
+        help="give each node its own activity; on wherever the data can inform it",
     )
     add("--feedback", action="store_true", help="with --time, pull nodes towards their neighbours")
     add("--persistence", action="store_true", help="with --time, use the last outcome as a term")

@@ -78,14 +78,13 @@ def fit(
     rank
         Fix the dimension instead of inferring it. 0 gives an ordinary GLM.
     node_effects
-        Whether each node has its own level of activity. ``"auto"`` includes them if the formula
-        has a node term, whose intervals would otherwise be too narrow, if a pair is unobserved,
-        or if the network is directed or bipartite.
+        Whether each node has its own level of activity. ``"auto"`` includes them unless the data
+        cannot inform them: no node has three observed pairs, or the formula has a term for each.
     feedback
         Over time, whether nodes are pulled towards their neighbours of the time before.
     persistence
-        Over time, whether a pair's previous outcome is a covariate. Like `feedback`, it needs
-        every pair observed at every time but the last.
+        Over time, whether a pair's previous outcome is a covariate. The first time is then
+        conditioned on. Like `feedback`, it needs every pair observed at every time but the last.
     prior
         The default does not depend on the data's units. See `Prior`.
     trials

@@ -162,9 +162,11 @@ def test_layers_are_selected_in_the_order_given():
 def test_persistence_is_the_last_term_and_is_left_to_the_model():
     design = build_design("y ~ x", read(nodes=SIZES), persistence=True)
     assert design.terms == ("Intercept", "x", "persistence")
-    assert_array_equal(design.pairs.covariates[:, 2], np.where(K > 0, COUNTS[K - 1, I, J], 0))
+    assert_array_equal(design.pairs.covariates[:, 2], np.where(K > 0, COUNTS[K - 1, I, J], np.nan))
+    assert_array_equal(design.pairs.outcome, np.where(K > 0, COUNTS[K, I, J], np.nan))
     data = as_data(build_model(design, family="poisson"), design.pairs)
-    assert_array_equal(data.covariates, [X + 0 * COUNTS])
+    assert_array_equal(data.covariates[:, 1:], [(X + 0 * COUNTS)[1:]])
+    assert_array_equal(data.outcome, COUNTS)
 
 
 def lagging(network, **options):

@@ -148,7 +148,7 @@ def test_foreign_and_newer_files_are_refused(tmp_path, monkeypatch):
     path.unlink()
     fit = made_up(None)[0]
     for module, name, value, message in (
-        (gj.results.archive, "FORMAT_VERSION", 2, "format 2"),
+        (gj.results.archive, "FORMAT_VERSION", 99, "format 99"),
         (gj.groups.saving, "KIND", "x", "unknown kind"),
     ):
         with monkeypatch.context() as patch:

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from examples import ORACLES, make_family, make_network
+from examples import ORACLES, heavy_slab, make_family, make_network
 from scipy import special, stats
 
 import glnem_jax as gj
@@ -55,6 +55,7 @@ def test_tiny_posterior(sampler, precision):
         gj.Network.from_adjacency(two_triangles()),
         family="bernoulli",
         max_rank=TINY["max_rank"],
+        node_effects=False,
         prior=gj.Prior(**TINY["prior"]),
         draws=15_000,
         sampler=sampler,
@@ -71,6 +72,38 @@ def test_tiny_posterior_from_the_pure_core():
     model = core.Model(gj.families.Bernoulli(), max_rank=TINY["max_rank"], prior=prior)
     draws = core.sample(jax.random.key(0), model, core.Data(two_triangles()), draws=12_000)
     check_tiny(jax.tree.map(np.asarray, draws))
+
+
+@pytest.mark.parametrize("rank", [None, pytest.param(2, marks=pytest.mark.slow)])
+def test_tiny_posterior_under_the_default_prior(rank):
+    """Weight draws from the prior's definition. A perfect fit would leave few with any weight."""
+    random, size, (i, j) = np.random.default_rng(0), 400_000, np.triu_indices(6, 1)
+    outcome, slots = two_triangles(), rank or 2
+    outcome[2, 3] = outcome[3, 2] = 1
+    active = random.random((size, slots)) < random.beta(2, 1, (size, slots)).cumprod(1)
+    values = (active | bool(rank)) * heavy_slab(random, 3**0.5, 2 * 6, (size, slots))
+    free = random.normal(size=(size, 6, slots))
+    u = np.linalg.qr(free - free.mean(1, keepdims=True))[0]
+    intercept, scale = random.standard_t(3, size), np.abs(random.normal(0, 0.7, size))
+    effects = scale[:, None] * random.normal(size=(size, 6))
+    effects -= effects.mean(1, keepdims=True)
+    eta = (u[:, i] * u[:, j] * values[:, None]).sum(-1) + effects[:, i] + effects[:, j]
+    signed = (2 * outcome[i, j] - 1) * (intercept[:, None] + eta)
+    weights = special.softmax(special.log_expit(signed).sum(1))
+
+    prior = gj.Prior(alpha=2.0, kappa=0.0, coef_scale=1.0, node_scale=0.7)
+    settings = {"max_rank": 2, "rank": rank, "draws": 10_000, "seed": 0, "progress": False}
+    network = gj.Network.from_adjacency(outcome)
+    found = gj.fit("y ~ 1", network, family="bernoulli", prior=prior, **settings).draws.parameters
+    for drawn, expected in [
+        (found.beta[..., 0], intercept),
+        (found.node_scale, scale),
+        (found.eigenvalues.max(-1), values.max(-1)),
+        (found.eigenvalues.min(-1), values.min(-1)),
+        *(((found.eigenvalues != 0).sum(-1) == k, active.sum(-1) == k) for k in (0, 1) if not rank),
+    ]:
+        answer = weights @ expected
+        assert_mean(drawn, answer, np.linalg.norm(weights * (expected - answer)))
 
 
 def test_node_effects_match_quadrature():

@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
-from examples import orthonormal, run_chains
+from examples import heavy_slab, orthonormal, run_chains
 from scipy import integrate, special, stats
 
 import glnem_jax as gj
@@ -35,13 +35,14 @@ def simulated(hierarchy, nodes, layers, concentration, feedback=None, beta=(), s
         ),
     )
     model = core.Model(BERNOULLI, rank=2, hierarchy=hierarchy)
-    template = core.Data(np.zeros((layers, nodes, nodes)))
+    template = core.Data(1.0 * (random.random((layers, nodes, nodes)) < 0.3))
     data, _ = jax.jit(core.simulate_layers)(jax.random.key(seed), model, template, truth)
     return model, core.Data(np.array(data.outcome, float))
 
 
 @pytest.mark.slow
-def test_tiny_posterior():
+@pytest.mark.parametrize("slab", ["laplace", "pareto"])
+def test_tiny_posterior(slab):
     """Two layers of at most one dimension, by weighting draws from the model's definition."""
     random, size, nodes = np.random.default_rng(0), 1_500_000, 6
     i, j = np.triu_indices(nodes, 1)
@@ -64,13 +65,16 @@ def test_tiny_posterior():
     mean, tangent = unit(random.normal(size=(size, 1, 5))), random.normal(size=(size, 2, 5))
     tangent = unit(tangent - (tangent * mean).sum(-1, keepdims=True) * mean)
     u = (cosines * mean + np.sqrt(1 - cosines**2) * tangent) @ basis
-    scale = random.laplace(0, 2.0, size) * (random.random(size) < random.beta(1, 1, size))
+    scale = random.laplace(0, 2.0, size)
+    if slab == "pareto":
+        scale = heavy_slab(random, 2.0, 2.0 * 2 * (2 * nodes) ** 0.5, size)
+    scale *= random.random(size) < random.beta(1, 1, size)
     values, beta = scale[:, None] * random.normal(size=(size, 2)), random.normal(size=(size, 2))
     eta = beta[..., None] + values[..., None] * u[..., i] * u[..., j]
     weights = np.exp(np.nansum(special.log_expit((2 * outcome[:, i, j] - 1) * eta), (1, 2)))
     weights /= weights.sum()
 
-    prior = gj.Prior(1.0, 0.0, 2.0, coef_scale=1.0, concentration_scale=2.0, autoscale=False)
+    prior = gj.Prior(1.0, 0.0, 2.0, 1.0, concentration_scale=2.0, autoscale=False, slab=slab)
     model = core.Model(BERNOULLI, max_rank=1, prior=prior, hierarchy=core.Multilayer())
     drawn = run_chains(model, core.Data(outcome), draws=10_000).parameters
     active = drawn.layers.scales[..., 0] != 0

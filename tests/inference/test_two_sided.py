@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from examples import make_family, run_chains
+from examples import heavy_slab, make_family, run_chains
 from scipy import special, stats
 
 import glnem_jax as gj
@@ -16,11 +16,15 @@ SENDERS = np.array([[NAN, 1, 1, 0], [1, NAN, 1, NAN], [0, 0, NAN, 1], [0, 0, 0, 
 BLOCKS = np.array([[1, 1, 0, 1], [1, 1, 0, 0], [0, 0, 1, NAN]])
 
 
-def literal_prior(random, shape, rank, is_directed, node_effects, size):
+def literal_prior(random, shape, rank, is_directed, node_effects, slab, size):
     """Return draws of eta, and of some quantities, as the model's definition reads."""
     sticks = random.beta(PRIOR["alpha"], 1, (size, rank))
     active = random.random((size, rank)) < sticks.cumprod(1)
-    values = active * random.laplace(0, PRIOR["slab_scale"], (size, rank))
+    scale, nodes = PRIOR["slab_scale"], np.prod(shape) ** 0.5
+    if slab == "laplace":
+        values = active * random.laplace(0, scale, (size, rank))
+    else:
+        values = active * heavy_slab(random, scale, scale * 2 * (2 * nodes) ** 0.5, (size, rank))
     frames = []
     for nodes in shape:
         free = random.normal(size=(size, nodes, rank))
@@ -62,13 +66,14 @@ def brute_force(outcome, *settings, batches=20):
     ("is_directed", "node_effects", "crossing"),
     [(True, True, "auto"), (True, False, "on"), (False, True, "on"), (False, False, "auto")],
 )
-def test_tiny_posterior(is_directed, node_effects, crossing):
+@pytest.mark.parametrize("slab", ["laplace", "pareto"])
+def test_tiny_posterior(is_directed, node_effects, crossing, slab):
     outcome, rank = (SENDERS, 3) if is_directed else (BLOCKS, 2)
     model = core.Model(
         gj.families.Bernoulli(),
         max_rank=rank,
         node_effects=node_effects,
-        prior=gj.Prior(**PRIOR, autoscale=False),
+        prior=gj.Prior(**PRIOR, autoscale=False, slab=slab),
         structure=core.Directed() if is_directed else core.Bipartite(len(outcome)),
     )
     draws = run_chains(model, core.Data(outcome), draws=8000, sampler=gj.Sampler(crossing=crossing))
@@ -85,7 +90,7 @@ def test_tiny_posterior(is_directed, node_effects, crossing):
         found["sender scale"], found["receiver scale"] = np.moveaxis(drawn.node_scale, -1, 0)
     if node_effects and is_directed:
         found |= {"correlation": drawn.node_correlation, "its square": drawn.node_correlation**2}
-    for name, (mean, error) in brute_force(outcome, rank, is_directed, node_effects).items():
+    for name, (mean, error) in brute_force(outcome, rank, is_directed, node_effects, slab).items():
         tolerance = 4 * np.hypot(standard_error(found[name]), error)
         assert tolerance < 0.2 * np.std(found[name]), name
         assert found[name].mean() == pytest.approx(mean, abs=tolerance), name

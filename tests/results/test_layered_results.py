@@ -165,11 +165,15 @@ def test_a_node_covariate_can_change_in_one_layer():
 def test_persistence_reads_the_observed_outcome_of_the_time_before():
     fit = made_up_fit(network("undirected", "time"), lags=["persistence"])
     table = fit.design.network.dyads
-    lag = table.groupby(["source", "target"])["calls"].shift(fill_value=0).to_numpy()
+    lag = table.groupby(["source", "target"])["calls"].shift().to_numpy()
     eta = predictors(fit, table) + fit.draws.parameters.beta[..., -1].reshape(-1, 1) * lag
     assert_allclose(fit.predict()["mean"], np.exp(eta).mean(0))
     assert_allclose(fit.predict(table[::-7])["mean"], np.exp(eta).mean(0)[::-7])
+    assert_allclose(fit.predict()["observed"], table["calls"])
+    assert fit.log_likelihood().shape[-1] == np.isfinite(lag).sum()
     assert "with persistence" in repr(fit)
+    assert "66 conditioned on" in repr(fit)
+    assert fit.identifiability.guaranteed
     with pytest.raises(ValueError, match=r"hides outcomes.*forecast"):
         gj.cross_validate(fit)
 

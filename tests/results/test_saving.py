@@ -65,7 +65,6 @@ def test_the_kept_file_loads_whole_and_continues():
     assert fit.summary().loc["beta[distance]", "mean"] == pytest.approx(-0.5, abs=0.1)
     assert fit.predict(fit.design.network.dyads)["mean"].count() == 275
     assert fit.idata["posterior"]["positions"].shape == (2, 10, 24, 3)
-    # If the sampler's state has changed, run fixtures/make_saved_fit.py.
     beta = fit.draw_more(5, progress=False).draws.parameters.beta
     np.testing.assert_array_equal(beta[:, :10], fit.draws.parameters.beta)
     assert beta[:, 10:, 1].mean() == pytest.approx(-0.5, abs=0.1)

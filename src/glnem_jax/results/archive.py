@@ -19,7 +19,7 @@ from glnem_jax.inference.settings import Plan, Sampler
 from glnem_jax.model.specification import Prior
 from glnem_jax.results.files import UNREADABLE, check_writable, has_content, read_arrays, replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _GROUP = "glnem_jax"
 
 
@@ -89,15 +89,18 @@ def check_destination(path: str | os.PathLike[str]) -> Path:
 def read(path: str | os.PathLike[str]) -> Archive:
     path = Path(path).expanduser()
     own = _read_group(path, _GROUP)
-    if (found := own.attrs.get("format_version")) != FORMAT_VERSION:
+    if (found := own.attrs.get("format_version")) not in range(1, FORMAT_VERSION + 1):
         raise ValueError(
-            f"{path} is in format {found}, and this release reads format {FORMAT_VERSION}. "
+            f"{path} is in format {found}, and this release reads up to {FORMAT_VERSION}. "
             "Upgrade glnem-jax."
         )
     draws = _read_group(path, "posterior"), _read_group(path, "sample_stats")
     with reporting_damage(path):
         arrays = read_arrays(io.BytesIO(own["archive"].values.tobytes()))
-        return Archive(path, own.attrs["kind"], json.loads(str(arrays["header"])), arrays, *draws)
+        header = json.loads(str(arrays["header"]))
+        if found == 1:  # It had only the published forms of prior, so it did not name them.
+            header["prior"] |= {"slab": "laplace", "coef": "normal"}
+        return Archive(path, own.attrs["kind"], header, arrays, *draws)
 
 
 @contextlib.contextmanager

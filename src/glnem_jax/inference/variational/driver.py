@@ -148,5 +148,5 @@ def _climb(
 def _worth_keeping(worth: np.ndarray, is_active: np.ndarray, law: np.ndarray) -> np.ndarray:
     """Return the set of dimensions whose worth best outweighs the SS-IBP's prior against them."""
     order = np.argsort(np.where(is_active, -worth, np.inf))[: is_active.sum()]
-    count = np.argmax(np.append(0, np.cumsum(worth[order])) + law[: len(order) + 1])
+    count = np.argmax(np.cumulative_sum(worth[order], include_initial=True) + law[: len(order) + 1])
     return np.isin(np.arange(len(worth)), order[:count])
