@@ -427,7 +427,7 @@ def _fetch(dataset: str, name: str) -> str:
     url = _HOST + _UPSTREAM_FOLDERS[name if name in _UPSTREAM_FOLDERS else dataset] + name
     try:
         return pooch.retrieve(url, f"sha256:{_SHA256[name]}", fname=name, path=folder)
-    except OSError as error:
+    except (OSError, ValueError) as error:  # pooch raises the second for a wrong hash.
         raise OSError(
             f"{folder / name} is missing or altered, and could not be downloaded. Save {url} "
             "there, or set GLNEM_DATA to a folder that has it. load_les_miserables() needs no "

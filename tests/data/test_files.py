@@ -27,6 +27,21 @@ SAME = {
     "header case": CLEAN.replace("source,target", "Source,TARGET"),
     "empty last column": CLEAN.replace("\n", ",\n"),
     "row names": "".join(f"{i or ''},{row}\n" for i, row in enumerate(CLEAN.splitlines())),
+    "row numbers and an empty column": "".join(
+        f"{i or ''},{row},\n" for i, row in enumerate(CLEAN.splitlines())
+    ),
+    "row names as R's write.table has them": "".join(
+        f"{f'{i};' if i else ''}{row}\n" for i, row in enumerate(SEMICOLONS.splitlines())
+    ),
+    "title": "Trade in 2018\n" + CLEAN,
+    "padded title": "Trade in 2018,,,\n\n" + CLEAN,
+    "titles with commas": "Trade, 2018\nBy Loyal, Chen\n" + SEMICOLONS,
+    "groups of columns": "Pair,,Values,\n" + CLEAN,
+    "separator line": "sep=|\r\n" + CLEAN.replace(",", "|"),
+    "spaces after quotes": CLEAN.replace(",Åre", ',"Åre" '),
+    "thousands": CLEAN.replace("1200", '"1,200"'),
+    "thousands point": SEMICOLONS.replace("1200", "1.200"),
+    "thousands space": SEMICOLONS.replace("1200", "1\xa0200,0"),
     "exponents and minus signs": CLEAN.replace("1200", "1.2E+03").replace("-", "\u2212"),
 }
 
@@ -43,9 +58,9 @@ def test_same_network(write, text):
 
 
 REFUSED = {
-    "title": ("Trade in 2018\n" + CLEAN, "no title"),
-    "padded title": ("Trade in 2018,,,\n" + CLEAN, "no title"),
-    "no header": (CLEAN.split("\n", 1)[1], "first row must hold the column names"),
+    "no header": (CLEAN.split("\n", 1)[1], "One row must name every column"),
+    "unnamed column": (CLEAN.replace("y,x", ",x"), "Column 3 has no name"),
+    "not text": (CLEAN + "\0\0\1\2", "not text"),
     "spaces as separators": (CLEAN.replace(",", " "), "separated by commas"),
     "short row": (CLEAN + "a,b\n", "Line 5 of 'table.csv' has 2 cells"),
     "unquoted comma": (CLEAN.replace("1.5", "1,5"), "Line 2 .* has 5 cells"),
@@ -58,8 +73,9 @@ REFUSED = {
         CLEAN.replace("1200", "n.d."),
         r"'x' holds 'n.d.' for the pair \('007', 'Åre'\)",
     ),
-    "thousands": (CLEAN.replace("1200", '"1,200"'), "'x' holds '1,200'"),
-    "thousands point": (SEMICOLONS.replace("1200", "1.200"), "'x' holds '1.200'"),
+    "two decimal marks": (CLEAN.replace("1200", '"1,2"'), "'1,2'.* not written like"),
+    "another column's mark": ('source,target,y,x\na,b,"3,4","1,234"', "'1,234'.*thousands sep"),
+    "another column's doubt": ("source\ttarget\ty\tx\na\tb\t0,5\t1.234", "'1.234'.*thousands sep"),
     "undecidable mark": ("source;target;y;x\na;b;0;1.200\na;c;1;3\nb;c;1;4", "holds '1.200'"),
     "currency": ("source,target,y,x\na,b,0,$5\na,c,1,$6\nb,c,1,$5", r"holds '\$5'"),
 }
@@ -69,12 +85,6 @@ REFUSED = {
 def test_message_names_the_cause(write, text, message):
     with pytest.raises(ValueError, match=message):
         build_design("y ~ x", Network.from_dyads(write(text)))
-
-
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
-def test_other_encodings_are_refused(write, encoding):
-    with pytest.raises(ValueError, match="not UTF-8"):
-        Network.from_dyads(write(CLEAN, encoding=encoding))
 
 
 def test_parquet_polars_and_indexed_frames(dyads, tmp_path):
@@ -144,7 +154,7 @@ def test_notes_that_pass_for_nodes_are_reported(write):
     edges = "source,target\n1,2\n3,4\n"
     with pytest.warns(UserWarning, match="numbers, except 'NA'"):
         Network.from_edges(write(edges + "1,NA\n"))
-    with pytest.warns(UserWarning, match="last row, 'Total'"):
+    with pytest.warns(UserWarning, match="last label .* 'Total'"):
         Network.from_edges(write(edges), nodes=pd.DataFrame({"id": [1, 2, 3, 4, "Total"]}))
 
 
@@ -153,7 +163,51 @@ def test_label_lost_by_pandas_is_explained(write):
         Network.from_dyads(pd.read_csv(write(CLEAN)))
 
 
-def test_row_numbers_are_not_taken_for_labels(write):
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",id,age\n0,3,30\n1,1,10\n2,2,20\n",
+        ",id,age\n4,3,30\n7,1,10\n9,2,20\n",
+        "index,id,age\n0,3,30\n1,1,10\n2,2,20\n",
+        ",age\n3,30\n1,10\n2,20\n",
+        "Pupils\n\nid;age\n3;30\n1;10\n2;20\n",
+    ],
+)
+def test_row_numbers_are_not_taken_for_labels(write, text):
+    edges = pd.DataFrame({"source": [1, 2], "target": [2, 3]})
+    nodes = Network.from_edges(edges, nodes=write(text)).nodes
+    assert nodes["age"].to_dict() == {"3": 30, "1": 10, "2": 20}
+
+
+def test_row_numbers_that_could_be_the_labels(write):
     edges = pd.DataFrame({"source": [1, 2], "target": [2, 3]})
     with pytest.raises(ValueError, match="counts the rows"):
         Network.from_edges(edges, nodes=write(",id,age\n1,3,30\n2,1,10\n3,2,20\n"))
+
+
+@pytest.mark.parametrize("text", ["Pupils\n\nname\na\nb\n", "name,age\na,1\nb,2\nFrom a survey,\n"])
+def test_a_title_or_footnote_that_passes_for_a_node_is_reported(write, text):
+    with pytest.warns(UserWarning, match="is read as a node with no listed pairs"):
+        Network.from_edges(pd.DataFrame({"source": ["a"], "target": ["b"]}), nodes=write(text))
+
+
+def test_long_cells_and_cells_of_several_lines(write):
+    cells = ["1.5 2.5, " * 20_000 + "0", '12 "High" St,\nParis, France']
+    text = pd.DataFrame({"node": ["a", "b"], "place": cells}).to_csv(index=False)
+    edges = pd.DataFrame({"source": ["a"], "target": ["b"]})
+    assert Network.from_edges(edges, nodes=write(text)).nodes["place"].tolist() == cells
+
+
+def test_typographic_spellings_are_one_node(write):
+    text = "source,target\nCôte d'Ivoire,a\nCôte\xa0d\u2019Ivoire,b\n"
+    assert Network.from_edges(write(text)).n_nodes == 3
+
+
+@pytest.mark.parametrize("codes", [("1.1", "1.10"), (10**17 + 1, 10**17 + 2), (10**20, 10**20 + 1)])
+def test_codes_stay_apart(dyads, write, codes):
+    table = dyads.assign(code=[*codes] * 7 + [codes[0]])
+    for source in (table, write(table.to_csv(index=False))):
+        network = Network.from_dyads(source)
+        assert build_design("y ~ C(code)", network).terms[1:] == (f"C(code)[T.{codes[1]}]",)
+    with pytest.raises(ValueError, match=r"as a number is the same as.*write C\(code\)"):
+        build_design("y ~ code", network)

@@ -71,8 +71,11 @@ def test_matrices_and_nodes_are_aligned_by_label():
         ({"covariates": {"x": FRAME.rename(index={"a": "z"})}}, "Unknown node labels.*'x'.*'z'"),
         ({"covariates": {"x": FRAME.rename(index={"a": "b"})}}, "Duplicate node labels.*'b'"),
         ({"covariates": {"x": np.eye(4)}}, "4 nodes in the covariate matrix 'x'"),
-        ({"covariates": {"x": FRAME.reset_index()}}, "square"),
-        ({"covariates": {"x": FRAME.astype(object).replace(2, "?")}}, "must be a number"),
+        ({"covariates": {"x": FRAME.head(2)}}, "square"),
+        (
+            {"covariates": {"x": FRAME.astype(object).replace(2, "?")}},
+            r"'\?' for row 'a' and column 'b'",
+        ),
         ({"covariates": {"y": FRAME}}, "another name"),
         ({"nodes": pd.DataFrame({"node": list("ab")})}, "Unknown node labels.*'c'"),
     ],
@@ -102,6 +105,36 @@ def test_edge_list_given_as_dyads(dyads):
         build_design("y ~ 1", network)
     assert np.isnan(outcome(Network.from_dyads(edges, confirm_unobserved=True))).sum() == 4
     assert_array_equal(outcome(Network.from_edges(edges)), dyads["y"])
+
+
+def test_zeros_left_blank(dyads):
+    blank = dyads.assign(y=dyads["y"].where(dyads["y"] > 0))
+    with pytest.raises(ValueError, match=r"4 of 15 pairs are empty.*write 0.*confirm_unobserved"):
+        outcome(Network.from_dyads(blank))
+    assert_array_equal(outcome(Network.from_dyads(blank, confirm_unobserved=True)), blank["y"])
+    # Neither a stray gap nor an outcome that can be negative suggests it.
+    for y in ((dyads["y"] + 1).mask(dyads.index == 3), blank["y"] - 1.5):
+        assert_array_equal(outcome(Network.from_dyads(dyads.assign(y=y))), y)
+
+
+def test_a_log_of_events():
+    log = pd.DataFrame({"source": list("aabbc"), "target": list("bbacb"), "year": 2020})
+    with pytest.raises(ValueError, match=r"\('a', 'b'\).*repeats='count'.*repeats='merge'"):
+        Network.from_edges(log)
+    assert_array_equal(
+        outcome(Network.from_edges(log.assign(day=range(5)), repeats="count")), [3, 0, 2]
+    )
+    assert_array_equal(outcome(Network.from_edges(log, repeats="merge")), [1, 0, 1])
+    assert_array_equal(outcome(Network.from_edges(log[1:])), [1, 0, 1])
+
+
+def test_an_edge_without_the_outcome():
+    graph = nx.Graph([("a", "b", {"weight": 2}), ("b", "c")])
+    assert_array_equal(outcome(Network.from_networkx(graph)), [1, 0, 1])
+    with pytest.raises(ValueError, match=r"\('b', 'c'\) has no 'weight'"):
+        outcome(Network.from_networkx(graph), "weight")
+    graph.edges["b", "c"]["weight"] = np.nan
+    assert_array_equal(outcome(Network.from_networkx(graph), "weight"), [2, 0, np.nan])
 
 
 def test_isolated_nodes_and_components(nodes):

@@ -1,5 +1,7 @@
 """What must hold for any small network, on inputs that hypothesis draws the same way each run."""
 
+import csv
+import gzip
 import itertools
 import tempfile
 from pathlib import Path
@@ -43,14 +45,47 @@ def test_order_and_orientation_do_not_matter(table, seed):
     assert_frame_equal(Network.from_dyads(mixed).dyads, Network.from_dyads(table).dyads)
 
 
+@st.composite
+def savers(draw):
+    """A function that saves a frame in one of the ways that people do."""
+    sep, decimal = draw(st.sampled_from([",.", ";,", ";.", "\t.", "\t,"]))
+    above = draw(st.sampled_from(["", "\n", "Trade in 2020\n\n", f"sep={sep}\n"]))
+    end, encoding = (
+        draw(st.sampled_from(["\n", "\r\n"])),
+        draw(st.sampled_from(["utf-8", "utf-16"])),
+    )
+    quoting, is_packed = (
+        draw(st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])),
+        draw(st.booleans()),
+    )
+
+    def save(frame, path, index):
+        text = above + frame.to_csv(
+            sep=sep, decimal=decimal, index=index, lineterminator=end, quoting=quoting
+        )
+        path = Path(f"{path}.csv{'.gz' * is_packed}")
+        path.write_bytes((gzip.compress if is_packed else bytes)(text.encode(encoding)))
+        return path
+
+    return save
+
+
 @quick
-@given(tables(), st.sampled_from([(",", "."), (";", ","), (";", "."), ("\t", "."), ("\t", ",")]))
-def test_files_and_saved_arrays_give_the_same_network(table, marks):
+@given(tables(), savers(), st.booleans())
+def test_files_and_saved_arrays_give_the_same_network(table, save, numbered):
+    labels = list(Network.from_dyads(table).labels)
+    nodes = pd.DataFrame({"name": labels, "size": np.arange(len(labels)) / 2})
+    expected = Network.from_dyads(table, nodes=nodes)
+    matrix = expected.dyads.pivot(index="source", columns="target", values="x")
+    matrix = matrix.reindex(index=labels, columns=labels).rename_axis(None).fillna(0)
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "dyads.csv"
-        table.to_csv(path, sep=marks[0], decimal=marks[1], index=False)
-        network = Network.from_arrays(Network.from_dyads(path).to_arrays())
-    assert_frame_equal(network.dyads, Network.from_dyads(table).dyads, check_exact=True)
+        paths = save(table, f"{folder}/d", numbered), save(nodes, f"{folder}/n", numbered)
+        network = Network.from_arrays(Network.from_dyads(paths[0], nodes=paths[1]).to_arrays())
+        square = Network.from_adjacency(save(matrix + matrix.T, f"{folder}/m", True))
+    assert_frame_equal(network.dyads, expected.dyads, check_exact=True)
+    assert_frame_equal(network.nodes, expected.nodes, check_exact=True)
+    assert list(square.labels) == labels
+    assert square.dyads["y"].tolist() == [x for x in expected.dyads["x"] if x]
 
 
 @quick

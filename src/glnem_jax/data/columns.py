@@ -16,8 +16,18 @@ from .messages import quoted
 from .tables import Table
 
 MISSING_WORDS = ("na", "n/a", "#n/a", "nan", "null", "<na>")
-_NUMBER = r"[-+]?(?:(?:[0-9]+[{0}]?[0-9]*|[{0}][0-9]+)(?:e[-+]?[0-9]+)?|inf|infinity)"
-_THOUSANDS = r"[-+]?[1-9][0-9]{{0,2}}[{0}][0-9]{{3}}"
+# Each way to write numbers, with its decimal mark. The last two separate all their thousands.
+_SPELLINGS = (
+    (".", r"(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity"),
+    (",", r"(?:\d+,?\d*|,\d+)(?:e[-+]?\d+)?|inf|infinity"),
+    (".", r"(?:0|[1-9]\d{0,2}(?:[, ']\d{3})*)(?:\.\d+)?"),
+    (",", r"(?:0|[1-9]\d{0,2}(?:[. ']\d{3})*)(?:,\d+)?"),
+)
+_THOUSANDS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+_TO_ASCII = {0x2212: "-", 0xA0: " ", 0x202F: " ", 0x2019: "'"} | {
+    code + 0xFEE0: chr(code)
+    for code in range(0x21, 0x7F)  # The full-width forms.
+}
 _LOOKS_NUMERIC = re.compile(r"\W*[0-9]|[A-Z]{3} [0-9]|(?i:true|false)$")
 
 
@@ -25,29 +35,36 @@ def read_columns(table: Table) -> pd.DataFrame:
     """Every named column as bool, int64, float64, text or categorical."""
     frame = table.frame.drop(columns="", errors="ignore").reset_index(drop=True)
     texts = {name: text_cells(frame[name]) for name in frame if not _is_typed(frame[name])}
-    words = {
-        name: pd.Series(cells.categories, dtype="string[pyarrow]")
-        .str.lower()
-        .str.replace("\N{MINUS SIGN}", "-")
-        for name, cells in texts.items()
-    }
-    marks = {name: _decimal_marks(distinct) for name, distinct in words.items()}
-    # 1.234 and 1,234 do not show their own decimal mark: the rest of the table has to.
-    fallback = set().union(*marks.values()) or (set() if table.separator == ";" else {"."})
+    words = {name: _words(cells.categories) for name, cells in texts.items()}
+    # Decimal commas in other columns cast doubt on 1.234, but only its own column can settle it.
+    separator = table.separator
+    if separator != "," and any(
+        each.str.fullmatch(r"-?\d+,\d\d?").any() for each in words.values()
+    ):
+        separator = ";"
     columns = {}
     for name in frame:
         if name not in texts:
             columns[name] = _standard(frame[name])
             continue
-        numbers = _parse(words[name], marks[name] or fallback)
-        codes = texts[name].codes
-        if numbers is None:
+        numbers = _parse(words[name], separator)
+        if numbers is None or _merged_codes(words[name], numbers):
             columns[name] = pd.Series(texts[name]).astype(object)
         else:
-            columns[name] = pd.Series(
-                take_or(numbers, codes, np.nan) if -1 in codes else numbers[codes]
-            )
+            columns[name] = pd.Series(_spread(numbers, texts[name].codes))
     return pd.DataFrame(columns, index=frame.index)
+
+
+def read_numbers(
+    column: pd.Series, separator: str | None, place: Callable[[int], str]
+) -> pd.Series:
+    """Cells that have to be numbers, as float64."""
+    if is_numeric_dtype(column):
+        return pd.Series(column.to_numpy(dtype=float, na_value=np.nan))
+    cells = text_cells(column)
+    if (numbers := _parse(_words(cells.categories), separator)) is None:
+        raise ValueError(not_a_number(pd.Series(cells, name=column.name), place))
+    return pd.Series(_spread(numbers, cells.codes), dtype=float)
 
 
 def take_or(values: np.ndarray, positions: np.ndarray, fill: float) -> np.ndarray:
@@ -66,6 +83,11 @@ def _standard(column: pd.Series) -> pd.Series:
         levels = column.cat.categories
         levels = levels.tolist() if is_numeric_dtype(levels) else [str(v) for v in levels]
         return pd.Series(pd.Categorical.from_codes(column.cat.codes, levels, column.cat.ordered))
+    # Identifiers can be too long to stay apart as the floats that a formula sees.
+    if is_integer_dtype(column) and (column.abs() > 2**53).any():
+        distinct = column.dropna().drop_duplicates()
+        if distinct.astype(float).duplicated().any():
+            return pd.Series(text_cells(column)).astype(object)
     if not column.hasnans and is_bool_dtype(column):
         return column.astype(bool)
     if not column.hasnans and is_integer_dtype(column) and not (column >= 2.0**63).any():
@@ -73,37 +95,44 @@ def _standard(column: pd.Series) -> pd.Series:
     return pd.Series(column.to_numpy(dtype=float, na_value=np.nan))
 
 
-def _decimal_marks(words: pd.Series) -> set[str]:
-    """The marks that some number uses in a way that cannot be a thousands separator."""
-    return {
-        mark
-        for mark in ".,"
-        if (
-            words.str.contains(mark, regex=False)
-            & words.str.fullmatch(_NUMBER.format(mark))
-            & ~words.str.fullmatch(_THOUSANDS.format(mark))
-        ).any()
-    }
+def _spread(numbers: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    return take_or(numbers, codes, np.nan) if -1 in codes else numbers[codes]
 
 
-def _parse(words: pd.Series, marks: set[str]) -> np.ndarray | None:
-    """The words as numbers or truth values, or None if any of them is neither."""
+def _words(cells: pd.Index | pd.Series) -> pd.Series:
+    words = pd.Series(cells, dtype="string[pyarrow]")
+    return (words if words.str.isascii().all() else words.str.translate(_TO_ASCII)).str.lower()
+
+
+def _fits(words: pd.Series, pattern: str) -> pd.Series:
+    return words.str.fullmatch(f"[-+]?(?:{pattern})")
+
+
+def _parse(words: pd.Series, separator: str | None) -> np.ndarray | None:
+    """The words as numbers or truth values, or None unless they have exactly one such reading."""
     missing = words.isin(MISSING_WORDS).to_numpy()
     present = words[~missing]
     if present.isin(["true", "false"]).all():
         numbers = (present == "true").to_numpy(dtype=bool)
     else:
-        # With no single decimal mark, only whole numbers are safe to read.
-        mark = next(iter(marks)) if len(marks) == 1 else "0"
-        if not present.str.fullmatch(_NUMBER.format(mark)).all():
+        mark = next((mark for mark, pattern in _SPELLINGS if _fits(present, pattern).all()), None)
+        if mark is None or present.str.fullmatch(r"0\d+").any():  # codes such as 007
             return None
-        if present.str.fullmatch(r"0[0-9]+").any():  # codes such as 007
+        # 1,234 may be a thousand. So may 1.234, where semicolons stand in for commas.
+        marked = present[present.str.contains("[.,]")]
+        is_doubtful = separator == ";" or marked.str.contains(",").any()
+        if is_doubtful and len(marked) and marked.str.fullmatch(_THOUSANDS).all():
             return None
-        whole = present.str.fullmatch(r"[-+]?[0-9]{1,18}").all()
-        numbers = present.str.replace(",", ".").to_numpy(object).astype(int if whole else float)
-    if not missing.any():
-        return numbers
-    return take_or(numbers, np.where(missing, -1, np.cumsum(~missing) - 1), np.nan)
+        plain = present.str.replace("[, ']" if mark == "." else "[. ']", "", regex=True)
+        kind = int if _fits(plain, r"\d{1,18}").all() else float
+        numbers = plain.str.replace(",", ".").to_numpy(object).astype(kind)
+    return _spread(numbers, np.where(missing, -1, np.cumsum(~missing) - 1))
+
+
+def _merged_codes(words: pd.Series, numbers: np.ndarray) -> list[int]:
+    """The distinct words that would become one number, as the codes 1.1 and 1.10 would."""
+    codes = np.flatnonzero(words.str.fullmatch(r"\d+[.,]\d+|\d{16,}").to_numpy(bool))
+    return codes[pd.Index(numbers[codes], dtype=float).duplicated(keep=False)].tolist()
 
 
 def for_formula(column: pd.Series) -> pd.Series:
@@ -115,30 +144,33 @@ def for_formula(column: pd.Series) -> pd.Series:
     return column.astype(pd.CategoricalDtype(natural_order(column.dropna().unique())))
 
 
-def first_non_number(column: pd.Series) -> int:
-    """The row most to blame for a text column's not being numeric."""
-    words = column.astype("string[pyarrow]").str.lower()
-    present = words.notna() & ~words.isin(MISSING_WORDS)
-    suspects = (
-        ~words.str.fullmatch(_NUMBER.format(".,") + "|true|false"),
-        words.str.fullmatch(_THOUSANDS.format(".,") + "|0[0-9]+"),
-        words.str.contains(",", regex=False),
-        present,
-    )
-    for suspect in suspects:
-        if (rows := (suspect & present).to_numpy(dtype=bool, na_value=False)).any():
-            return int(rows.argmax())
-    return 0
-
-
 def not_a_number(column: pd.Series, place: Callable[[int], str]) -> str:
     """Say which cell keeps a column from being numeric, and how to write it."""
-    row = first_non_number(column)
-    return (
-        f"Column {column.name!r} holds {str(column.iloc[row])!r} for {place(row)}, which cannot be "
-        "read as a number without guessing. Write numbers with one kind of decimal mark and no "
-        "thousands separators, units or leading zeros, and leave missing values empty."
-    )
+    cells = text_cells(column)
+    words = _words(cells.categories)
+    fits = np.array([_fits(words, pattern) for _, pattern in _SPELLINGS], dtype=bool)
+    known = words.isin([*MISSING_WORDS, "true", "false"]).to_numpy()
+    numbers, why = _parse(words, None), "cannot be read as a number"
+    advice = "Write numbers without units or leading zeros, and leave missing values empty."
+    if (strays := ~(fits.any(0) | known) | words.str.fullmatch(r"0\d+").to_numpy(bool)).any():
+        at = int(strays.argmax())
+    elif numbers is not None and (twins := _merged_codes(words, numbers)):
+        at = twins[0]
+        twin = next(k for k in twins[1:] if float(numbers[k]) == float(numbers[at]))
+        why = f"as a number is the same as {cells.categories[twin]!r}"
+        advice = "If they are one number, write them alike."
+    elif (unclear := words.str.fullmatch(_THOUSANDS).to_numpy(bool)).any():
+        at, why = int(unclear.argmax()), "may have a decimal mark or a thousands separator"
+        advice = (
+            "Save the numbers without thousands separators and with a fourth decimal, or as "
+            "Excel; or pass pandas.read_csv(path, sep=..., decimal=..., thousands=...)."
+        )
+    else:
+        at = int((~fits[fits.sum(1).argmax()] & ~words.isin(MISSING_WORDS)).argmax())
+        why, advice = "is not written like its other numbers", "Write them all in one way."
+    row = int((cells.codes == at).argmax())
+    subject = "The matrix" if column.name is None else f"Column {column.name!r}"
+    return f"{subject} holds {quoted([cells[row]])} for {place(row)}, which {why}. {advice}"
 
 
 def refuse_spoiled_numbers(column: pd.Series, place: Callable[[int], str]) -> None:
@@ -155,18 +187,17 @@ def read_like(
     table: Table, originals: dict[str, pd.Series], place: Callable[[int], str]
 ) -> dict[str, pd.Series]:
     """Read new data's columns as the numbers or the categories that their originals are."""
-    typed = read_columns(table.without(set(table.frame.columns) - set(originals)))
     columns = {}
     for name, original in originals.items():
         if is_numeric_dtype(original):
-            if not is_numeric_dtype(typed[name]):
-                raise ValueError(not_a_number(typed[name], place))
-            columns[name] = typed[name].astype(float)
+            columns[name] = read_numbers(table.frame[name], table.separator, place)
             continue
         dtype = for_formula(original).dtype
         cells = text_cells(table.frame[name])
-        known = {match_key(as_text(level)): code for code, level in enumerate(dtype.categories)}
-        codes = np.array([known.get(match_key(cell), -1) for cell in cells.categories], dtype=int)
+        exact = {as_text(level): code for code, level in enumerate(dtype.categories)}
+        known = {match_key(level): code for level, code in exact.items()}
+        found = [exact.get(cell, known.get(match_key(cell), -1)) for cell in cells.categories]
+        codes = np.array(found, dtype=int)
         codes = take_or(codes, cells.codes, -1)
         if (unseen := (codes < 0) & ~cells.isna()).any():
             row = int(unseen.argmax())

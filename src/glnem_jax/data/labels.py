@@ -12,6 +12,9 @@ from .layout import Layout
 from .messages import quoted, suggestion
 from .tables import Table
 
+# Word processors and web pages change spaces, apostrophes and hyphens unasked.
+_AS_TYPED = str.maketrans("\xa0\u2018\u2019\u201c\u201d\u2011\u2013", " ''\"\"--")
+
 
 def as_text(value: object) -> str:
     """A cell as text without surrounding spaces, accents composed; the number 1.0 is ``"1"``."""
@@ -22,7 +25,7 @@ def as_text(value: object) -> str:
 
 def match_key(label: str) -> str:
     """A label as it is matched: ``1.0``, as pandas writes a column with gaps, is ``1``."""
-    return re.sub(r"^(-?\d+)\.0$", r"\1", label)
+    return re.sub(r"^(-?\d+)\.0$", r"\1", label.translate(_AS_TYPED))
 
 
 def natural_order(labels: Iterable[str]) -> list[str]:
@@ -51,7 +54,7 @@ def read_labels(table: Table, column: str) -> pd.Categorical:
     if labels.isna().any():
         advice = (
             ""
-            if table.separator
+            if table.is_sheet
             else " pandas.read_csv turns the label NA into a missing value: pass the path instead."
         )
         raise ValueError(
@@ -95,16 +98,26 @@ def collect_labels(*columns: pd.Categorical) -> pd.Index:
 
 
 def lookalikes(labels: Iterable[str]) -> tuple[str, ...]:
-    """Two labels that differ only in case, spacing, a full stop or how a number is written."""
+    """Two labels that differ only in case, spacing, punctuation or how a number is written."""
     seen: dict[str, str] = {}
     for label in labels:
-        folded = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+        folded = " ".join(unicodedata.normalize("NFKC", match_key(label)).casefold().split())
         if re.fullmatch(r"[0-9](\.[0-9]+)?e\+[0-9]+", folded):  # R writes 100000 as 1e+05
             folded = as_text(float(folded))
         twin = seen.setdefault(folded.lstrip("0'").rstrip("."), label)
         if twin != label:
             return twin, label
     return ()
+
+
+def warn_if_total(labels: pd.Index, where: str) -> None:
+    """Point out a last row or column that a spreadsheet may have added."""
+    if len(labels) and labels[-1].casefold().rstrip(":s") in ("total", "grand total", "sum"):
+        warnings.warn(
+            f"The last label of {where}, {labels[-1]!r}, is read as a node. If it is a total, "
+            "delete it; if it is a node, move it from the end.",
+            stacklevel=4,
+        )
 
 
 def locate(

@@ -1,8 +1,8 @@
 """The stored form of a network: its nodes, and only the pairs that were listed."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -16,6 +16,7 @@ from .messages import LOOKS_DIRECTED, counted
 from .tables import Table
 
 Unlisted = Literal["zero", "unobserved"]
+Repeats = Literal["error", "count", "merge"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,8 @@ class Listing:
     present
         If the nodes were given by layer, which are there, with shape (layer, node). A pair with an
         absent node is unobserved.
+    unset
+        For each attribute that some of a graph's edges lack, the key of one such edge.
     """
 
     layout: Layout
@@ -54,6 +57,7 @@ class Listing:
     n_self_left_out: int
     n_repeats: int
     present: np.ndarray | None = None
+    unset: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def labels(self) -> pd.Index:
@@ -183,20 +187,38 @@ class Listing:
             )
 
     def refuse_edge_list(self, columns: list[str]) -> None:
-        """Stop if unlisted pairs count as unobserved although none of `columns` holds a zero."""
-        if self.unlisted == "zero" or self.confirmed or not self.n_unlisted:
+        """Stop if pairs would be unobserved that may well have been left out for being zero."""
+        for name in self.unset.keys() & columns:
+            raise ValueError(
+                f"The edge of {self.name_key(self.unset[name])} has no {name!r}, though others "
+                "have. Give it one, or NaN if it is unobserved. The outcome y is 1 on every edge."
+            )
+        if self.unlisted == "zero" or self.confirmed:
             return
-        for name in columns:
-            column = self.values[name]
+        values = self.values[columns]
+        for _, column in values.items():
             if getattr(column.dtype, "ordered", False) or column.isin([0, "0"]).any():
                 return
         where = f"column {columns[0]!r}" if len(columns) == 1 else "the table"
-        raise ValueError(
-            f"This looks like an edge list: {self.n_unlisted:,} of {counted(self.n_pairs, 'pair')} "
-            f"are not listed, and there is no zero in {where}. If unlisted pairs are zeros, use "
-            "Network.from_edges. If they are unobserved, pass confirm_unobserved=True to "
-            "Network.from_dyads."
-        )
+        pairs = counted(self.n_pairs, "pair")
+        confirm = "If they are unobserved, pass confirm_unobserved=True to Network.from_dyads."
+        if self.n_unlisted:
+            raise ValueError(
+                f"This looks like an edge list: {self.n_unlisted:,} of {pairs} are not listed, and "
+                f"there is no zero in {where}. If unlisted pairs are zeros, use "
+                f"Network.from_edges. {confirm}"
+            )
+        empty = values.isna().all(axis=1).to_numpy() & ~self.is_absent(self.keys)
+        if columns and may_be_blank_zeros(values.select_dtypes("number").to_numpy(), empty):
+            raise ValueError(
+                f"{empty.sum():,} of {pairs} are empty, and there is no zero in {where}. If they "
+                f"are zeros, write 0 there, or delete them and use Network.from_edges. {confirm}"
+            )
+
+
+def may_be_blank_zeros(values: np.ndarray, empty: np.ndarray) -> bool:
+    """Whether all the values are positive, and too many are empty to pass for stray gaps."""
+    return bool(2 < empty.sum() < empty.size and empty.mean() > 0.1 and not (values <= 0).any())
 
 
 def agree(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -216,6 +238,7 @@ def make_listing(
     confirmed: bool = False,
     layer: np.ndarray | None = None,
     present: np.ndarray | None = None,
+    repeats: Repeats = "merge",
 ) -> Listing:
     """Sort the rows, merge those that repeat a pair, and set aside self and impossible pairs."""
     keys = layout.keys(source, target, layer)
@@ -226,6 +249,11 @@ def make_listing(
     keys, source, target = keys[rows], source[rows], target[rows]
     # Typed only now, so that a dash on the diagonal does not turn a column into text.
     values = read_columns(table.select(rows))
+    if repeats == "count":
+        _, pair, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        values = pd.DataFrame({"y": counts[pair]})
+    elif repeats == "error":
+        _refuse_events(layout, nodes.index, keys, source, target, values)
     # The edge indicator is not added where it could be mistaken for a column of the user's.
     if unlisted == "zero" and not {"y", "Y"} & set(values.columns):
         values["y"] = 1
@@ -258,6 +286,28 @@ def make_listing(
         n_repeats=len(second),
         present=present,
     )
+
+
+def _refuse_events(
+    layout: Layout,
+    labels: pd.Index,
+    keys: np.ndarray,
+    source: np.ndarray,
+    target: np.ndarray,
+    values: pd.DataFrame,
+) -> None:
+    """Stop at a log of events, whose rows carry no amounts and so may be there to be counted."""
+    if not (np.diff(keys) == 0).any() or (values.select_dtypes("number").nunique() > 1).any():
+        return
+    # A pair that is listed once each way round is one tie.
+    if (again := pd.DataFrame({"key": keys, "source": source}).duplicated().to_numpy()).any():
+        row = int(again.argmax())
+        raise ValueError(
+            f"The edge list repeats {counted(len(np.unique(keys[again])), 'pair')}, such as "
+            f"{name_pair(labels, source[row], target[row])}"
+            f"{layout.where(layout.layer_of(keys), row)}. If each row is an event, pass "
+            "repeats='count', and y is their number. If they are one tie, pass repeats='merge'."
+        )
 
 
 def _repeat_advice(layout: Layout, reversed_pair: bool) -> str:

@@ -12,6 +12,7 @@ from .labels import align, distinct_labels, name_pair
 from .layers import Name, locate_layers, read_layers
 from .layout import Kind, Layers, Layout
 from .listing import Listing, agree, make_listing
+from .matrix_tables import is_table, read_matrix_table
 from .messages import LOOKS_DIRECTED
 from .nodes import NodesLike, arrange, read_nodes
 from .sources import impossible_keys
@@ -39,11 +40,11 @@ def from_matrices(
     layers = None if axis is None else _find_layers(matrix, *axis)
     given, outcomes, known = _by_layer(matrix, layers, where), [], "labels="
     for place, values in given.items():
-        outcome, found = _read_matrix(values, kind, groups, place, known)
+        outcome, found = _read_matrix(values, kind, groups, place, known, is_outcome=True)
         known, groups = place if groups is None else known, found
         outcomes.append(outcome)
     assert groups is not None
-    if labels is None and not isinstance(next(iter(given.values())), pd.DataFrame):
+    if labels is None and not is_table(next(iter(given.values()))):
         where += " (numbered from 0 unless you pass labels=)"
     matrices = {"y": outcomes}
     for name, values in covariates.items():
@@ -89,8 +90,8 @@ def _listed_cells(outcome: Any, layout: Layout, is_dense: bool) -> np.ndarray:
 
 def _is_stack(value: Any) -> bool:
     if isinstance(value, list | tuple):
-        return len(value) > 0 and len(np.shape(value[0])) == 2
-    return isinstance(value, Mapping) or len(np.shape(value)) == 3
+        return len(value) > 0 and (is_table(value[0]) or len(np.shape(value[0])) == 2)
+    return isinstance(value, Mapping) or (not is_table(value) and len(np.shape(value)) == 3)
 
 
 def _keys(matrices: Any, name: Name) -> Table:
@@ -139,23 +140,24 @@ def _entries(matrix: Any, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 
 def _read_matrix(
-    matrix: Any, kind: Kind, labels: Groups | None, where: str, known: str
+    matrix: Any, kind: Kind, labels: Groups | None, where: str, known: str, is_outcome: bool = False
 ) -> tuple[Any, Groups]:
     """A dense or sparse matrix of floats, in the order of `labels` if there are any."""
+    if is_table(matrix):
+        matrix = read_matrix_table(matrix, kind, labels, where, is_outcome)
     shape = np.shape(matrix)
     if len(shape) != 2:
         raise TypeError(
-            f"Expected a 2-D array, a sparse matrix or a data frame for {where}, but got "
-            f"{type(matrix).__name__} of shape {shape}. For a file, pass "
-            "pandas.read_csv(path, index_col=0)."
+            f"Expected a 2-D array, a sparse matrix, a data frame or a path for {where}, but "
+            f"got {type(matrix).__name__} of shape {shape}."
         )
     if shape[0] != shape[1] and kind != "bipartite":
         raise ValueError(
-            f"Expected {where} to be square, but it is {shape[0]} x {shape[1]}. If a column holds "
-            "the labels, make it the index. If its rows and columns are different nodes, pass "
+            f"Expected {where} to be square, but it is {shape[0]} x {shape[1]}. Delete any "
+            "totals or notes. If its rows and columns are different nodes, pass "
             "bipartite=True."
         )
-    if hasattr(matrix, "to_pandas"):
+    if hasattr(matrix, "to_pandas"):  # An xarray.DataArray.
         matrix = matrix.to_pandas()
     sizes = list(shape if kind == "bipartite" else shape[:1])
     if isinstance(matrix, pd.DataFrame):
@@ -186,19 +188,13 @@ def _in_order(
 ) -> tuple[np.ndarray, Groups]:
     columns = distinct_labels(frame.columns, f"the columns of {where}")
     rows = distinct_labels(frame.index, f"the rows of {where}")
-    # Rows that are merely counted, under labelled columns, follow the columns.
-    if kind != "bipartite" and isinstance(frame.index, pd.RangeIndex) and set(rows) != set(columns):
-        rows = columns
     if labels is None:
         labels, known = [rows, columns] if kind == "bipartite" else [rows], "its rows"
     order = np.ix_(
         align(rows, labels[0], f"the rows of {where}", known),
         align(columns, labels[-1], f"the columns of {where}", known),
     )
-    cells = frame.to_numpy()
-    if cells.dtype == object:
-        cells = np.where(pd.isna(cells), np.nan, cells)
-    return cells[order], labels
+    return frame.to_numpy()[order], labels
 
 
 def _require_symmetry(values: Any, labels: pd.Index, where: str) -> None:

@@ -9,7 +9,8 @@ LOOKS_DIRECTED = "If the network is directed, pass directed=True."
 def quoted(values: Iterable[object], limit: int = 8) -> str:
     """Quote the first few values, and count the rest."""
     items = list(values)
-    shown = ", ".join(repr(str(item)) for item in items[:limit]) or "none"
+    texts = (text if len(text) <= 80 else f"{text[:77]}..." for text in map(str, items[:limit]))
+    shown = ", ".join(map(repr, texts)) or "none"
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
 
 

@@ -13,7 +13,7 @@ from . import matrices, sources, storage
 from .labels import label_pairs
 from .layers import choose_axis, choose_layers, require_layer
 from .layout import SIDES, Layout, choose_kind
-from .listing import Listing
+from .listing import Listing, Repeats
 from .messages import quoted
 from .nodes import NodesLike
 from .tables import TableLike
@@ -67,7 +67,8 @@ class Network:
         ----------
         table : path or data frame
             One row for each pair, with the outcome and dyad covariates.
-            CSV and Parquet files, and pandas, Polars and Arrow tables are read.
+            Text, Excel, Stata, Parquet, Feather and GraphML files are read, compressed or not,
+            and so are pandas, Polars and Arrow tables.
         source, target : str
             The columns that hold the two node labels.
         nodes : path or data frame, optional
@@ -81,8 +82,8 @@ class Network:
             Whether to model each node's pair with itself. If not, such rows are left out and
             counted.
         confirm_unobserved : bool
-            A table with unlisted pairs and no zeros is probably an edge list, and is refused.
-            Pass True if its unlisted pairs really are unobserved.
+            A table with no zeros, and with pairs that are unlisted or many that are empty, is
+            probably an edge list, and is refused. Pass True if they really are unobserved.
         directed : bool
             Whether (a, b) and (b, a) are two pairs. If not, either orientation names the pair.
         bipartite : bool
@@ -123,6 +124,7 @@ class Network:
         bipartite: bool = False,
         layer: str | None = None,
         time: str | None = None,
+        repeats: Repeats = "error",
     ) -> Self:
         """Read an edge list, in which a pair that is not listed is **zero**.
 
@@ -133,7 +135,14 @@ class Network:
         With `layer` or `time`, a node with no edge in one of them has zeros there. To make it
         absent instead, give `nodes` that column, with a row wherever a node is present.
 
-        The parameters are those of `from_dyads`.
+        Parameters
+        ----------
+        repeats : {"error", "count", "merge"}
+            What it means when a list without amounts has the same edge on several rows. With
+            ``"count"``, each row is an event, ``y`` is their number, and other columns are left
+            out. With ``"merge"``, the rows are one tie.
+        table, source, target, nodes, impossible, self_pairs, directed, bipartite, layer, time
+            As in `from_dyads`.
         """
         return cls(
             sources.from_table(
@@ -143,6 +152,7 @@ class Network:
                 target=target,
                 nodes=nodes,
                 unlisted="zero",
+                repeats=repeats,
                 axis=choose_axis(layer, time),
                 impossible=impossible,
                 self_pairs=self_pairs,
@@ -168,11 +178,11 @@ class Network:
 
         Parameters
         ----------
-        matrix : array, SciPy sparse matrix or data frame, shape (source, target)
+        matrix : array, SciPy sparse matrix, data frame or path, shape (source, target)
             NaN marks an unobserved pair. It is square unless `bipartite`, and symmetric unless
-            `directed` or `bipartite`.
+            `directed` or `bipartite`. A file has its labels in the header and the first column.
         covariates : dict of matrices, optional
-            Dyad covariates by name. Data frames are aligned by label, and arrays by position.
+            Dyad covariates by name. Frames and files are aligned by label, and arrays by position.
         labels : sequence, optional
             The nodes in order, or ``(rows, columns)`` if `bipartite`. The default is a data
             frame's own labels, or else 0, 1, 2, ...
@@ -205,7 +215,7 @@ class Network:
         directed: bool | None = None,
         bipartite: bool = False,
     ) -> Self:
-        """Read a NetworkX graph as an edge list (see `from_edges`).
+        """Read a NetworkX graph, or the path of a GraphML file, as an edge list (see `from_edges`).
 
         Node attributes become node covariates, and edge attributes become columns.
 

@@ -1,5 +1,6 @@
 """Node tables: one for a network's nodes, or one for each side of a bipartite network."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,11 +9,11 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from .columns import read_columns
-from .labels import as_text, distinct_labels, match_key, read_labels, text_cells
+from .labels import as_text, distinct_labels, match_key, read_labels, text_cells, warn_if_total
 from .layers import find_column, locate_layers
 from .layout import SIDES, Layers, Layout
 from .messages import quoted
-from .tables import Table, TableLike, read_table
+from .tables import Table, TableLike, has_number, read_table
 
 type NodesLike = Any
 """A node table; or, for a bipartite network, a pair of them, either of which may be None."""
@@ -80,7 +81,7 @@ def read_nodes(
     if len(groups) == 1:
         if is_pair:
             raise TypeError("Give one node table. One for each side needs bipartite=True.")
-        return [_read(nodes, layers)]
+        return [_read(nodes, groups[0], layers)]
     if isinstance(nodes, pd.DataFrame) and list(nodes.index.names[-2:]) == ["side", "node"]:
         sides = nodes.index.get_level_values("side")  # As `Network.nodes` has them.
         if strays := set(sides) - set(SIDES):
@@ -92,8 +93,8 @@ def read_nodes(
     if len(nodes) != 2:
         raise TypeError(f"Expected one node table or two, but got {len(nodes)}. {_TWO_TABLES}")
     return [
-        None if part is None else _read(part, layers, f"the {end}' node table")
-        for part, end in zip(nodes, ("sources", "targets"), strict=True)
+        None if part is None else _read(part, group, layers, f"the {end}' node table")
+        for part, group, end in zip(nodes, groups, ("sources", "targets"), strict=True)
     ]
 
 
@@ -122,7 +123,11 @@ def stack(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
 
 
 def _read(
-    nodes: TableLike, layers: Layers | None, role: str = "the node table", advice: str = ""
+    nodes: TableLike,
+    known: Iterable[str],
+    layers: Layers | None,
+    role: str = "the node table",
+    advice: str = "",
 ) -> NodeTable:
     table, layer = read_table(nodes, role), None
     if layers is not None and (column := find_column(table, layers)):
@@ -130,7 +135,7 @@ def _read(
         table, layer = table.without([column]), locate_layers(table, column, layers, remedy)
         if table.frame.columns.empty:
             raise ValueError(f"There is no column of node labels in {table.name}.")
-    first, *others = table.frame.columns
+    first = _label_column(table, set(map(match_key, known)))
     where = f"the first column of {table.name}, which must hold the labels"
     labels = pd.Index(list(read_labels(table, first)), name="node")
     if layers is None or layer is None:
@@ -138,24 +143,58 @@ def _read(
     else:
         for k in np.unique(layer):
             distinct_labels(labels[layer == k], f"{where}, {layers.where(k)}", advice)
-    numbering = list(labels) in (
-        [str(start + row) for row in range(len(labels))] for start in (0, 1)
-    )
-    if first == "" and others and numbering:
-        second = text_cells(table.frame[others[0]])
-        if len(second.categories) == len(labels) and list(second) != list(labels):
+    return NodeTable(labels, table.without({first, ""} & set(table.frame.columns)), layer)
+
+
+def _label_column(table: Table, known: set[str]) -> str:
+    """The first column, unless it is row numbers or the like and another has the `known` labels."""
+
+    def keys(name: str) -> list[str]:
+        cells = text_cells(table.frame[name])
+        return [] if cells.isna().any() else list(map(match_key, cells))
+
+    first, *others = table.frame.columns
+    own = keys(first)
+    if first == "" and others and all(map(str.isdigit, own)):
+        second = keys(others[0])
+        lead = len(known.intersection(second)) - len(known.intersection(own))
+        if lead == 0 and second != own and len(set(second)) == len(set(own)) and known & set(own):
             raise ValueError(
                 f"The first column of {table.name} has no name and counts the rows. If it holds "
                 f"the node labels, name it. If column {others[0]!r} does, delete the first."
             )
-    return NodeTable(labels, table.without([first]), layer)
+        if lead > 0 or second == own:
+            return others[0]
+    # Any covariate could match labels that are numbers, so those are sought only after a count.
+    is_count = own in ([str(start + row) for row in range(len(own))] for start in (0, 1))
+    if known <= set(own) or (all(map(str.isdigit, known)) and not is_count):
+        return first
+    rivals = [name for name in others if known <= set(keys(name))]
+    return rivals[0] if len(rivals) == 1 else first
+
+
+def warn_of_notes(part: NodeTable, listed: Iterable[str]) -> None:
+    """Point out a title, a footnote or a total that would pass for an isolated node."""
+    table = part.table
+    unlisted = ~part.labels.map(match_key).isin(list(map(match_key, listed)))
+    if unlisted[-1]:
+        warn_if_total(part.labels, table.name)
+    for row in (0, -1) if table.is_sheet else ():
+        if unlisted[row] and not has_number([part.labels[row], *table.frame.iloc[row]]):
+            warnings.warn(
+                f"{part.labels[row]!r} on {table.place(row)} is read as a node with no listed "
+                "pairs. If it is a header or a note, delete the lines that are not the table's; "
+                "if it is a node, move it from the edge of the table.",
+                stacklevel=4,
+            )
 
 
 def _split(
     nodes: TableLike, groups: Sequence[Iterable[str]], layers: Layers | None
 ) -> list[NodeTable]:
     """One table of both sides, divided by label."""
-    whole = _read(nodes, layers, advice=f"If a source and a target share a label: {_TWO_TABLES}")
+    advice = f"If a source and a target share a label: {_TWO_TABLES}"
+    whole = _read(nodes, [label for group in groups for label in group], layers, advice=advice)
     labels, table = whole.labels, whole.table
     members = [labels.map(match_key).isin(list(map(match_key, group))) for group in groups]
     for unclear, why in (

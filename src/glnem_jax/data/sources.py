@@ -1,21 +1,21 @@
 """From pair tables and graphs to a `Listing`."""
 
+import itertools
 import os
-import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .columns import read_columns
+from .files import is_graphml, read_graph
 from .labels import collect_labels, distinct_labels, locate_ends, read_labels
 from .layers import Name, find_column, locate_layers, read_layers
 from .layout import Kind, Layout, choose_kind
-from .listing import Listing, Unlisted, make_listing
-from .nodes import NodesLike, arrange, read_nodes, stack
+from .listing import Listing, Repeats, Unlisted, make_listing
+from .nodes import NodesLike, arrange, read_nodes, stack, warn_of_notes
 from .tables import Table, TableLike, read_table
-
-_TOTALS = ("total", "totals", "grand total", "sum")
 
 
 def end_columns(table: Table, source: str, target: str) -> list[str]:
@@ -65,8 +65,24 @@ def from_table(
     self_pairs: bool,
     confirmed: bool = False,
     axis: tuple[Name, str] | None = None,
+    repeats: Repeats = "merge",
 ) -> Listing:
     """Read a dyad table or an edge list."""
+    if repeats not in ("error", "count", "merge"):
+        raise ValueError(f"repeats= must be 'error', 'count' or 'merge', not {repeats!r}.")
+    if is_graphml(pairs):
+        if nodes is not None or axis is not None:
+            raise ValueError("A GraphML file has its own nodes and takes no layers or times.")
+        listing = from_graph(
+            pairs,
+            directed=kind == "directed" or None,
+            bipartite=kind == "bipartite",
+            impossible=impossible,
+            self_pairs=self_pairs,
+            unlisted=unlisted,
+            repeats=repeats,
+        )
+        return replace(listing, confirmed=confirmed)
     table = read_table(pairs, "the edge list" if unlisted == "zero" else "the dyad table")
     columns = end_columns(table, source, target)
     ends = [read_labels(table, column) for column in columns]
@@ -84,13 +100,9 @@ def from_table(
     frame, present = arrange(given, labels, layout)
     advice = "The node table needs a header row, then every node, labelled in its first column."
     first, second = locate_ends(ends, frame.index, layout, table.name, "the node table", advice)
-    for last in (nodes.stop - 1 for nodes in layout.groups):
-        if frame.index[last].casefold() in _TOTALS and last not in np.r_[first, second]:
-            warnings.warn(
-                f"The node table's last row, {frame.index[last]!r}, is read as a node with no "
-                "listed pairs. If it is a total, delete it; if it is a node, move it up.",
-                stacklevel=3,
-            )
+    for part, listed in zip(given, known, strict=True):
+        if part is not None:
+            warn_of_notes(part, listed)
     return make_listing(
         layout,
         frame,
@@ -102,6 +114,7 @@ def from_table(
         confirmed=confirmed,
         layer=layer,
         present=present,
+        repeats=repeats,
     )
 
 
@@ -120,9 +133,18 @@ def _layer_column(table: Table, name: Name, column: str, ends: list[str]) -> str
 
 
 def from_graph(
-    graph: Any, *, directed: bool | None, bipartite: bool, impossible: Any, self_pairs: bool
+    graph: Any,
+    *,
+    directed: bool | None,
+    bipartite: bool,
+    impossible: Any,
+    self_pairs: bool,
+    unlisted: Unlisted = "zero",
+    repeats: Repeats = "error",
 ) -> Listing:
-    """Read a NetworkX graph with its node and edge attributes."""
+    """Read a NetworkX graph or a GraphML file, with its node and edge attributes."""
+    if isinstance(graph, str | os.PathLike):
+        graph = read_graph(graph)
     if not hasattr(graph, "is_directed"):
         raise TypeError(f"Expected a NetworkX graph, but got {type(graph).__name__}.")
     if directed is None:
@@ -130,8 +152,10 @@ def from_graph(
     kind = choose_kind(directed, bipartite, self_pairs)
     if not bipartite:
         _require_direction(graph, directed)
-    edges = list(graph.edges(data=True))
-    for u, v, _ in edges if graph.is_multigraph() else ():
+    # GraphML leaves out a value that is its attribute's default.
+    on_nodes, on_edges = (graph.graph.get(f"{part}_default", {}) for part in ("node", "edge"))
+    edges = [(u, v, on_edges | dict(data)) for u, v, data in graph.edges(data=True)]
+    for u, v, _ in edges if graph.is_multigraph() and repeats == "error" else ():
         if graph.number_of_edges(u, v) > 1:
             raise ValueError(
                 f"The pair {(u, v)} has {graph.number_of_edges(u, v)} parallel edges. "
@@ -149,15 +173,21 @@ def from_graph(
                 f"The edge {edges[astray.argmax()][:2]} does not lead from a node whose attribute "
                 "'bipartite' is 0 to one where it is 1. Correct it, or leave out bipartite=True."
             )
-    return make_listing(
+    records = [on_nodes | dict(graph.nodes[node]) for node in position]
+    listing = make_listing(
         layout,
-        read_columns(_attributes([graph.nodes[node] for node in position])).set_axis(labels),
+        read_columns(_attributes(records)).set_axis(labels),
         ends[:, 0],
         ends[:, 1],
         _attributes([data for _, _, data in edges]),
-        unlisted="zero",
+        unlisted=unlisted,
         impossible=impossible_keys(impossible, labels, layout),
+        repeats="count" if repeats == "count" else "merge",
     )
+    names, keys = {name for _, _, data in edges for name in data}, layout.keys(*ends.T)
+    kept = itertools.compress(zip(edges, keys, strict=True), listing.rows_of(keys) >= 0)
+    unset = {str(name): key for (_, _, data), key in kept for name in names - data.keys()}
+    return replace(listing, unset=unset if unlisted == "zero" and repeats != "count" else {})
 
 
 def _require_direction(graph: Any, directed: bool) -> None:

@@ -21,6 +21,7 @@ def to_arrays(listing: Listing) -> dict[str, np.ndarray]:
     arrays = {"keys": listing.keys.copy(), "impossible": listing.impossible.copy()}
     header: dict[str, Any] = {
         "version": _VERSION,
+        "asks_about_empty_cells": True,
         "layout": dataclasses.asdict(listing.layout),
         "labels": listing.nodes.index.tolist(),
         "settings": {name: getattr(listing, name) for name in _SETTINGS},
@@ -59,6 +60,9 @@ def from_arrays(arrays: Mapping[str, np.ndarray]) -> Listing:
     present = None
     if "present" in arrays:
         present = np.array(arrays["present"], dtype=bool).reshape(len(layers), -1)
+    settings = {name: header["settings"][name] for name in _SETTINGS}
+    # An older fit was made without that question, and has to open without it.
+    settings["confirmed"] |= "asks_about_empty_cells" not in header
     return Listing(
         layout=Layout(layout["kind"], tuple(layout["shape"]), layout["self_pairs"], layers),
         present=present,
@@ -66,7 +70,7 @@ def from_arrays(arrays: Mapping[str, np.ndarray]) -> Listing:
         keys=keys,
         values=frame("dyad", len(keys)),
         impossible=np.array(arrays["impossible"], dtype=np.int64),
-        **{name: header["settings"][name] for name in _SETTINGS},
+        **settings,
     )
 
 

@@ -1,6 +1,5 @@
-"""Reading files and data frames into one kind of table, without interpreting any cell."""
+"""From a file or a data frame to one kind of table: cells under a header."""
 
-import csv
 import itertools
 import os
 import re
@@ -8,22 +7,21 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
 
+from .files import Sheet, from_arrow, read_file
 from .messages import counted, quoted, suggestion
 
 type TableLike = Any
-"""A path to a CSV or Parquet file, or a pandas, Polars or Arrow table."""
+"""A path to a text, Excel, Stata, Parquet or Feather file, or a pandas, Polars or Arrow table."""
 
-# Commas come last: a semicolon file may well have a comma in a column's name.
-_SEPARATORS = "\t;|,"
 _HEADER_ADVICE = (
-    "The first row must hold the column names, with no title or comment above it, "
-    "separated by commas, semicolons or tabs."
+    "One row must name every column, and in a text file the names are separated by commas, "
+    "semicolons or tabs."
 )
 
 
@@ -34,6 +32,8 @@ class Table:
     frame: pd.DataFrame
     name: str
     separator: str | None = None
+    is_sheet: bool = False
+    """Whether it is from a text file or a workbook, whose cells anyone may have typed."""
 
     def place(self, row: int) -> str:
         """Where the user will find the row at this position."""
@@ -57,7 +57,7 @@ class Table:
             return matches[0]
         raise ValueError(
             f"There is no column {name!r} in {self.name}; its columns are {quoted(columns)}."
-            f"{suggestion(str(name), columns)} {advice} {_HEADER_ADVICE if self.separator else ''}"
+            f"{suggestion(str(name), columns)} {advice} {_HEADER_ADVICE if self.is_sheet else ''}"
         )
 
 
@@ -68,33 +68,32 @@ def read_table(table: TableLike, role: str) -> Table:
     """
     if isinstance(table, Table):
         return table
-    separator = None
-    if isinstance(table, str | os.PathLike):
-        path = Path(table).expanduser()
-        role = repr(path.name)
-        if path.suffix.lower() in (".parquet", ".pq"):
-            frame = _from_pandas(pd.read_parquet(path))
-        else:
-            frame, separator = _read_text(path)
-    elif isinstance(table, pd.DataFrame):
-        frame = _from_pandas(table)
-    else:
-        native = nw.from_native(table, pass_through=True)
-        if isinstance(native, nw.LazyFrame):
-            native = native.collect()
-        if not isinstance(native, nw.DataFrame):
-            raise TypeError(
-                f"Expected a path or a data frame for {role}, but got {type(table).__name__}."
-            )
-        frame = _from_pandas(native.to_pandas())
-        # Polars lists unordered levels as it meets them, which would let rows pick the reference.
-        for name, dtype in frame.dtypes.items():
-            if isinstance(dtype, pd.CategoricalDtype) and not dtype.ordered:
-                frame[name] = frame[name].cat.reorder_categories(dtype.categories.sort_values())
-    return Table(_with_clean_names(frame, role), role, separator)
+    table = open_table(table, role)
+    if not table.is_sheet:
+        table = replace(table, frame=_without_index(table.frame))
+    return with_clean_names(table)
 
 
-def _from_pandas(frame: pd.DataFrame) -> pd.DataFrame:
+def open_table(source: TableLike, role: str) -> Table:
+    """A path or a frame with its names as they are, and any index that pandas gave it."""
+    if isinstance(source, str | os.PathLike):
+        found = read_file(source)
+        return (
+            _tabulate(found) if isinstance(found, Sheet) else Table(found, repr(Path(source).name))
+        )
+    if isinstance(source, pd.DataFrame):
+        return Table(source, role)
+    native = nw.from_native(source, pass_through=True)
+    if isinstance(native, nw.LazyFrame):
+        native = native.collect()
+    if not isinstance(native, nw.DataFrame):
+        raise TypeError(
+            f"Expected a path or a data frame for {role}, but got {type(source).__name__}."
+        )
+    return Table(from_arrow(native.to_arrow()), role)
+
+
+def _without_index(frame: pd.DataFrame) -> pd.DataFrame:
     """Turn an index that carries labels into leading columns, and leave out blank rows."""
     names = frame.index.names
     if any(name is not None for name in names):
@@ -104,88 +103,87 @@ def _from_pandas(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.reset_index(drop=True).dropna(how="all")
 
 
-def _with_clean_names(frame: pd.DataFrame, role: str) -> pd.DataFrame:
-    # "Unnamed: 0" is what pandas.read_csv makes of an empty header cell.
-    names = [
-        re.sub(r"^Unnamed: \d+$", "", unicodedata.normalize("NFC", str(name).strip()))
-        for name in frame.columns
-    ]
-    keep: list[int] = []
+def with_clean_names(table: Table) -> Table:
+    """The table with its names as distinct text, and without its empty, unnamed columns."""
+    frame = table.frame
+    names = [unicodedata.normalize("NFC", str(name).strip()) for name in frame.columns]
+    keep: dict[str, int] = {}
     for position, name in enumerate(names):
-        if not name:
-            cells = frame.iloc[:, position].dropna()
-            if (cells == "").all():
+        if re.fullmatch(r"(Unnamed: \d+)?", name):  # pandas names an empty header cell so.
+            filled = frame.iloc[:, position].astype("string").fillna("").str.strip() != ""
+            if not filled.any():
                 continue
-            if keep:
-                raise ValueError(f"Column {position + 1} of {role} has no name. {_HEADER_ADVICE}")
-        keep.append(position)
-    columns = pd.Index([names[position] for position in keep])
-    if columns.has_duplicates:
-        raise ValueError(
-            f"More than one column of {role} is called {columns[columns.duplicated()][0]!r}. "
-            f"Give each its own name. {_HEADER_ADVICE}"
-        )
-    if columns.empty:
-        raise ValueError(f"There are no columns in {role}.")
-    return frame.iloc[:, keep].set_axis(columns, axis=1)
-
-
-def _read_text(path: Path) -> tuple[pd.DataFrame, str]:
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            first = next((line for line in file if line.strip()), "")
-            unquoted = re.sub(r'"[^"]*"', "", first)
-            separator = next((mark for mark in _SEPARATORS if mark in unquoted), ",")
-            file.seek(0)
-            rows = _rows(file, separator, repr(path.name))
-            _, *header = next(rows, [0])
-            # In pieces, since millions of Python strings take far more room than their columns.
-            pieces = []
-            while piece := list(itertools.islice(rows, 50_000)):
-                pieces.append(pd.DataFrame(piece).set_index(0))
-    except UnicodeDecodeError as error:
-        raise ValueError(
-            f"{path.name!r} is not UTF-8 text. Save it as 'CSV UTF-8' or Parquet, "
-            "or read it yourself and pass the data frame."
-        ) from error
-    if not pieces:
-        raise ValueError(f"There are no rows of data in {path.name!r}. {_HEADER_ADVICE}")
-    return pd.concat(pieces).set_axis(header, axis=1), separator
-
-
-def _rows(file: TextIO, separator: str, name: str) -> Iterator[list[Any]]:
-    """Each row that is not blank, as its line number and then its cells; the header first."""
-    reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
-    header: list[str] = []
-    line = 0
-    try:
-        for cells in reader:
-            start, line = line + 1, reader.line_num
-            text = "".join(cells)
-            if not text.strip():
-                continue
-            if "\0" in text:
-                raise ValueError(f"{name} is not UTF-8 text. Save it as 'CSV UTF-8'.")
-            # A quote that is never closed swallows the rows below it into one cell.
-            if line > start and any(
-                piece.count(separator) >= len(header or cells) - 1
-                for cell in cells
-                for piece in cell.splitlines()[1:]
-            ):
-                raise ValueError(f"Line {start} of {name} opens a quote that it does not close.")
-            if cells == header:
-                raise ValueError(f"Line {start} of {name} repeats the header. Delete that line.")
-            header = header or cells
-            if len(cells) != len(header) and (
-                len(cells) < len(header) or "".join(cells[len(header) :]).strip()
-            ):
+            name = name if keep else ""
+            if keep and not name:
+                row = int(filled.argmax())
+                cell = quoted([frame.iat[row, position]])
                 raise ValueError(
-                    f"Line {start} of {name} has {counted(len(cells), 'cell')} ({quoted(cells)}), "
-                    f"but the header has {len(header)} ({quoted(header)}). {_HEADER_ADVICE} "
-                    "Delete any notes, and put quotes around a cell that contains the separator."
+                    f"Column {position + 1} has no name, but holds {cell} on {table.place(row)}. "
+                    "Name it, or delete it."
                 )
-            yield [start, *cells[: len(header)]]
-    except csv.Error as error:
-        raise ValueError(
-            f"Line {line + 1} of {name} cannot be read ({error}). Look for an unclosed quote."
-        ) from error
+        if keep.setdefault(name, position) != position:
+            raise ValueError(
+                f"More than one column of {table.name} is called {name!r}. Give each its own "
+                "name, in a header of one row."
+            )
+    if not keep:
+        raise ValueError(f"There are no columns in {table.name}.")
+    return replace(table, frame=frame.iloc[:, list(keep.values())].set_axis(list(keep), axis=1))
+
+
+def _tabulate(sheet: Sheet) -> Table:
+    """The rows below a sheet's header, but for the blank ones."""
+    rows = (row for row in sheet.rows if any(str(cell).strip() for cell in row[1]))
+    top = list(itertools.islice(rows, 100))
+    (_, header), *body = top[_find_header([cells for _, cells in top]) :] if top else [(0, [])]
+    if not body:
+        raise ValueError(f"There are no rows of data in {sheet.name}. {_HEADER_ADVICE}")
+    # R's write.table has no header cell for row names. With commas, it could be a decimal comma.
+    is_longer = all(len(cells) == len(header) + 1 for _, cells in body)
+    if is_longer and sheet.separator != "," and any(cells[-1] for _, cells in body):
+        header = ["", *header]
+    checked = _fitted_to(header, itertools.chain(body, rows), sheet)
+    # In pieces, since millions of Python strings take far more room than their columns.
+    pieces = [pd.DataFrame(piece) for piece in itertools.batched(checked, 50_000, strict=False)]
+    frame = pd.concat(pieces).set_index(0).rename_axis(None)
+    if sheet.separator is None:
+        frame = frame.mask(frame == "").infer_objects()
+    return Table(frame.set_axis(header, axis=1), sheet.name, sheet.separator, is_sheet=True)
+
+
+def _find_header(rows: list[list[Any]]) -> int:
+    """The first row that spans the table. Those above it are titles, notes or groups of columns."""
+    filled = [{k for k, cell in enumerate(row) if str(cell).strip()} for row in rows]
+    lower = filled[len(rows) // 2 :]
+    used = {k for k in set().union(*lower) if 2 * sum(k in row for row in lower) > len(lower)}
+    needed = set(sorted(used)[1:]) or used  # Row names have an empty corner above them.
+    at = next((k for k, row in enumerate(filled) if needed <= row), 0)
+    # A row with a number, under one of several cells, is data whose header lacks a name.
+    while at and len(filled[at - 1]) > max(1, len(used) / 2) and has_number(rows[at]):
+        at -= 1
+    return at
+
+
+def has_number(cells: Iterable[Any]) -> bool:
+    """Whether a row has a cell of digits, as data usually has, and a header or a note has not."""
+    return any(re.fullmatch(r"[-+]?[\d.,]*\d", str(cell).strip()) for cell in cells)
+
+
+def _fitted_to(
+    header: list[Any], rows: Iterable[tuple[int, list[Any]]], sheet: Sheet
+) -> Iterator[list[Any]]:
+    """Each row as its number and then a cell for each of the header's."""
+    width, unit = len(header), "Line" if sheet.separator else "Row"
+    named = max(k for k, name in enumerate(header, 1) if str(name).strip())
+    for line, cells in rows:
+        if cells == header and not all(has_number([cell]) for cell in cells):
+            raise ValueError(f"{unit} {line} of {sheet.name} repeats the header. Delete it.")
+        if len(cells) != width:
+            if len(cells) < named or "".join(cells[width:]).strip():
+                raise ValueError(
+                    f"Line {line} of {sheet.name} has {counted(len(cells), 'cell')} "
+                    f"({quoted(cells)}), but the header has {width} ({quoted(header)}). Delete "
+                    "any notes, and put quotes around a cell that contains the separator."
+                )
+            cells = (cells + [""] * width)[:width]
+        yield [line, *cells]
