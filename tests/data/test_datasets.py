@@ -1,4 +1,5 @@
 import html
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -101,6 +102,18 @@ def test_altered_pickle_is_not_loaded(tmp_path, monkeypatch):
     (tmp_path / "banana/source/banana.npy").write_text("altered")
     with pytest.raises(OSError, match=r"missing or altered.*GLNEM_DATA"):
         datasets.load_banana()
+
+
+def test_a_download_with_the_wrong_hash(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLNEM_DATA", str(tmp_path))
+
+    def download(url, file, pooch):
+        Path(file).write_text("altered")
+
+    monkeypatch.setattr("pooch.core.choose_downloader", lambda *_, **__: download)
+    with pytest.raises(OSError, match="missing or altered") as caught:
+        datasets.load_banana()
+    assert "hash" in str(caught.value.__cause__)
 
 
 def test_les_miserables():

@@ -36,6 +36,7 @@ SAME = {
     "title": "Trade in 2018\n" + CLEAN,
     "padded title": "Trade in 2018,,,\n\n" + CLEAN,
     "titles with commas": "Trade, 2018\nBy Loyal, Chen\n" + SEMICOLONS,
+    "title as wide as the table": "Trade, in dollars, by country, 2018\n" + CLEAN,
     "groups of columns": "Pair,,Values,\n" + CLEAN,
     "separator line": "sep=|\r\n" + CLEAN.replace(",", "|"),
     "spaces after quotes": CLEAN.replace(",Åre", ',"Åre" '),

@@ -70,7 +70,7 @@ def savers(draw):
     return save
 
 
-@quick
+@settings(quick, max_examples=15)
 @given(tables(), savers(), st.booleans())
 def test_files_and_saved_arrays_give_the_same_network(table, save, numbered):
     labels = list(Network.from_dyads(table).labels)

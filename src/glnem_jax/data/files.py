@@ -32,7 +32,7 @@ _ENCODINGS = (
 
 
 class Sheet(NamedTuple):
-    """The numbered rows of a text file, or of a worksheet, which has no separator."""
+    """The numbered rows that are not blank, of a text file or (with no separator) a worksheet."""
 
     rows: Iterator[tuple[int, list[Any]]]
     name: str
@@ -128,7 +128,8 @@ def _read_workbook(data: bytes, name: str) -> Sheet:
         for row in rows[top + 1 : bottom + 1] if left == right < len(rows[0]) else ():
             row[left] = rows[top][left]
     name = f"sheet {first.name!r} of {name}" if others else name
-    return Sheet(enumerate(([_as_typed(cell) for cell in row] for row in rows), 1), name)
+    filled = ((k, row) for k, row in enumerate(rows, 1) if "".join(map(str, row)).strip())
+    return Sheet(((k, list(map(_as_typed, row))) for k, row in filled), name)
 
 
 def _as_typed(cell: Any) -> Any:
@@ -177,7 +178,8 @@ def _split(text: str, separator: str, name: str) -> Iterator[tuple[int, list[str
     reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True), 1
     try:
         for cells in reader:
-            yield line, cells
+            if "".join(cells).strip():
+                yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
         raise ValueError(

@@ -44,7 +44,9 @@ def text_cells(values: pd.Series) -> pd.Categorical:
         codes, distinct = pd.factorize(values)
     except TypeError:  # cells that are lists or the like
         codes, distinct = pd.factorize(values.map(str, na_action="ignore"))
-    merged, texts = pd.factorize(np.array([as_text(v) or None for v in distinct], dtype=object))
+    merged, texts = pd.factorize(
+        np.array([as_text(v) or None for v in distinct.tolist()], dtype=object)
+    )
     return pd.Categorical.from_codes(np.append(merged, [-1])[codes], texts)
 
 

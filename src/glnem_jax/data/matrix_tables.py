@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import narwhals as nw
@@ -27,6 +28,9 @@ def read_matrix_table(
 ) -> pd.DataFrame | np.ndarray:
     """The numbers under their labels, or as an array if a file has no labels."""
     table = open_table(source, where)
+    if table.is_sheet:  # Margins, which would hide that a matrix without labels is square.
+        used = [bool(as_text(k)) or text_cells(v).notna().any() for k, v in table.frame.items()]
+        table = replace(table, frame=table.frame.loc[:, used])
     if is_bare := table.is_sheet and _is_bare(table, kind):
         cells = pd.DataFrame(np.vstack([table.frame.columns, table.frame.to_numpy(object)]))
     else:

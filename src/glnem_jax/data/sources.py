@@ -45,7 +45,7 @@ def impossible_keys(
         if any(not isinstance(p, tuple | list | np.ndarray) or len(p) != 2 for p in pairs):
             raise TypeError("impossible= takes a table of pairs, or a list like [('a', 'b')].")
         impossible = pd.DataFrame([tuple(pair) for pair in pairs], columns=[source, target])
-    table = read_table(impossible, "the impossible pairs")
+    table = read_table(impossible, "the impossible pairs", (source, target))
     ends = [read_labels(table, column) for column in end_columns(table, source, target)]
     first, second = locate_ends(ends, labels, layout, table.name, "the network")
     if layout.layers is not None and (column := find_column(table, layout.layers)):
@@ -83,7 +83,8 @@ def from_table(
             repeats=repeats,
         )
         return replace(listing, confirmed=confirmed)
-    table = read_table(pairs, "the edge list" if unlisted == "zero" else "the dyad table")
+    role = "the edge list" if unlisted == "zero" else "the dyad table"
+    table = read_table(pairs, role, (source, target))
     columns = end_columns(table, source, target)
     ends = [read_labels(table, column) for column in columns]
     groups = [ends[:1], ends[1:]] if kind == "bipartite" else [ends]

@@ -61,26 +61,27 @@ class Table:
         )
 
 
-def read_table(table: TableLike, role: str) -> Table:
+def read_table(table: TableLike, role: str, names: Iterable[str] = ()) -> Table:
     """Read a path or a frame; `role` names a frame in messages, as in ``"the node table"``.
 
+    `names` are columns that it should have, which tell the header from any title above it.
     Only the first column may lack a name (R and pandas write row names so); it is called ``""``.
     """
     if isinstance(table, Table):
         return table
-    table = open_table(table, role)
+    table = open_table(table, role, names)
     if not table.is_sheet:
         table = replace(table, frame=_without_index(table.frame))
     return with_clean_names(table)
 
 
-def open_table(source: TableLike, role: str) -> Table:
+def open_table(source: TableLike, role: str, names: Iterable[str] = ()) -> Table:
     """A path or a frame with its names as they are, and any index that pandas gave it."""
     if isinstance(source, str | os.PathLike):
         found = read_file(source)
-        return (
-            _tabulate(found) if isinstance(found, Sheet) else Table(found, repr(Path(source).name))
-        )
+        if isinstance(found, Sheet):
+            return _tabulate(found, names)
+        return Table(found, repr(Path(source).name))
     if isinstance(source, pd.DataFrame):
         return Table(source, role)
     native = nw.from_native(source, pass_through=True)
@@ -131,18 +132,18 @@ def with_clean_names(table: Table) -> Table:
     return replace(table, frame=frame.iloc[:, list(keep.values())].set_axis(list(keep), axis=1))
 
 
-def _tabulate(sheet: Sheet) -> Table:
-    """The rows below a sheet's header, but for the blank ones."""
-    rows = (row for row in sheet.rows if any(str(cell).strip() for cell in row[1]))
-    top = list(itertools.islice(rows, 100))
-    (_, header), *body = top[_find_header([cells for _, cells in top]) :] if top else [(0, [])]
+def _tabulate(sheet: Sheet, names: Iterable[str]) -> Table:
+    """The rows below a sheet's header."""
+    top = list(itertools.islice(sheet.rows, 100))
+    at = _find_header([cells for _, cells in top], {str(name).casefold() for name in names})
+    (_, header), *body = top[at:] or [(0, [])]
     if not body:
         raise ValueError(f"There are no rows of data in {sheet.name}. {_HEADER_ADVICE}")
     # R's write.table has no header cell for row names. With commas, it could be a decimal comma.
     is_longer = all(len(cells) == len(header) + 1 for _, cells in body)
     if is_longer and sheet.separator != "," and any(cells[-1] for _, cells in body):
         header = ["", *header]
-    checked = _fitted_to(header, itertools.chain(body, rows), sheet)
+    checked = _fitted_to(header, itertools.chain(body, sheet.rows), sheet)
     # In pieces, since millions of Python strings take far more room than their columns.
     pieces = [pd.DataFrame(piece) for piece in itertools.batched(checked, 50_000, strict=False)]
     frame = pd.concat(pieces).set_index(0).rename_axis(None)
@@ -151,8 +152,11 @@ def _tabulate(sheet: Sheet) -> Table:
     return Table(frame.set_axis(header, axis=1), sheet.name, sheet.separator, is_sheet=True)
 
 
-def _find_header(rows: list[list[Any]]) -> int:
-    """The first row that spans the table. Those above it are titles, notes or groups of columns."""
+def _find_header(rows: list[list[Any]], names: set[str]) -> int:
+    """The row with the names, or else the first that spans the table, as a title does not."""
+    for at, row in enumerate(rows if names else ()):
+        if names <= {str(cell).strip().casefold() for cell in row}:
+            return at
     filled = [{k for k, cell in enumerate(row) if str(cell).strip()} for row in rows]
     lower = filled[len(rows) // 2 :]
     used = {k for k in set().union(*lower) if 2 * sum(k in row for row in lower) > len(lower)}
