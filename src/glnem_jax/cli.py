@@ -50,7 +50,7 @@ _ADVICE = {
     r"\bnode_effects=True": "--node-effects",
     r"(?<=[Rr]aise )(max_hours|max_iterations)": lambda m: _flag(m[1]),
     r"^(checkpoint|keep)=": lambda m: _flag(m[1]),
-    r"\b(missing|family|precision|method)='(\w+)'": r"--\1 \2",
+    r"\b(missing|family|precision|method|repeats)='(\w+)'": r"--\1 \2",
     r"\b(source|target|trials|nodes|warmup|max_rank|rank|layer|time)=(?=\s|\d|\.)": (
         lambda m: f"{_flag(m[1])} "
     ),
@@ -68,19 +68,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command = options.pop("command")
     _cache_compilations()
     drop_truncated_programs()
+    failure = None
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", FitWarning)
             command(progress=sys.stderr.isatty(), **options)
     except _USER_ERRORS as error:
-        print(f"glnem: error: {_in_flags(str(error))}", file=sys.stderr)
-        return 1
+        failure = error
     except KeyboardInterrupt:
         print("glnem: interrupted before there were any draws to keep.", file=sys.stderr)
         return 130
-    for warning in caught:
+    for warning in caught:  # One about a file's encoding or sheets may explain the error.
         print(f"glnem: warning: {_in_flags(str(warning.message))}", file=sys.stderr)
-    return 0
+    if failure is not None:
+        print(f"glnem: error: {_in_flags(str(failure))}", file=sys.stderr)
+    return int(failure is not None)
 
 
 def _demo(**settings: Any) -> None:
@@ -100,7 +102,9 @@ def _fit(
         return {name: options.pop(name) for name in names if name in options}
 
     reading = take("source", "target", "nodes", "impossible", "self_pairs", "confirm_unobserved")
-    reading |= take("directed", "bipartite", "layer", "time")
+    reading |= take("directed", "bipartite", "layer", "time", "repeats")
+    if "repeats" in reading and not edges:
+        raise ValueError("--repeats goes with --edges.")
     sides = options.pop("source_nodes", None), options.pop("target_nodes", None)
     if any(sides):
         if "nodes" in reading or "bipartite" not in reading:
@@ -193,6 +197,7 @@ def _add_model(group: Any) -> None:
 def _add_data(group: Any) -> None:
     add = group.add_argument
     kind = group.add_mutually_exclusive_group().add_argument
+    add("--repeats", choices=["count", "merge"], help="with --edges, for an edge on several rows")
     kind("--directed", action="store_true", help="the two directions of a pair are two outcomes")
     kind("--bipartite", action="store_true", help="sources and targets are two sets of nodes")
     axis = group.add_mutually_exclusive_group().add_argument

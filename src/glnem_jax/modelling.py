@@ -6,7 +6,7 @@ import numpy as np
 
 from glnem_jax.data import Design, lags
 from glnem_jax.data.grids import hierarchy_of
-from glnem_jax.model.families import FAMILIES, Binomial, Family, Ordinal
+from glnem_jax.model.families import FAMILIES, Bernoulli, Binomial, Family, Ordinal
 from glnem_jax.model.links import Link
 from glnem_jax.model.specification import Model, Prior, check_count
 from glnem_jax.results.predictor import family_of
@@ -108,6 +108,8 @@ def _check_variation(design: Design) -> None:
 
 
 def _check_outcome(design: Design, family: Family) -> None:
+    if not isinstance(family, Bernoulli):
+        design.network._listing.refuse_events()
     _check_variation(design)
     pairs, name = design.pairs, design.outcome_name
     if pairs.trials is not None and family.with_trials(pairs.trials) is family:

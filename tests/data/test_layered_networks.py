@@ -221,3 +221,14 @@ def test_only_the_last_time_may_be_incomplete_with_lags():
 def test_what_is_refused(attempt, message):
     with pytest.raises((ValueError, TypeError), match=message):
         attempt()
+
+
+@pytest.mark.parametrize("form", ["%Y/%m/%d", "%d.%m.%Y", "%m/%d/%Y", "%d %b %Y", "%B %Y"])
+def test_dates_that_have_one_reading_are_put_in_order(form):
+    times = list(pd.date_range("2019-11-30", periods=3, freq="ME").strftime(form))
+    table = pd.DataFrame({"source": "a", "target": "b", "time": times[::-1]})
+    assert list(Network.from_edges(table, time="time").layers) == times
+    with pytest.raises(ValueError, match="cannot be told"):
+        Network.from_edges(
+            table.assign(time=["01/02/2020", "02/01/2020", "03/01/2020"]), time="time"
+        )

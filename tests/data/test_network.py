@@ -8,6 +8,7 @@ from pandas.testing import assert_frame_equal
 from scipy import sparse
 
 from glnem_jax.data import Network, build_design
+from glnem_jax.modelling import build_model
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -120,7 +121,8 @@ def test_zeros_left_blank(dyads):
 def test_a_log_of_events():
     log = pd.DataFrame({"source": list("aabbc"), "target": list("bbacb"), "year": 2020})
     with pytest.raises(ValueError, match=r"\('a', 'b'\).*repeats='count'.*repeats='merge'"):
-        Network.from_edges(log)
+        build_model(build_design("y ~ 1", Network.from_edges(log)), family="poisson")
+    assert build_model(build_design("y ~ 1", Network.from_edges(log)), family="bernoulli")
     assert_array_equal(
         outcome(Network.from_edges(log.assign(day=range(5)), repeats="count")), [3, 0, 2]
     )

@@ -21,6 +21,10 @@ from .tables import Table
 Name = Literal["layer", "time"]
 
 _DATE = r"\d{4}-\d\d(-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?([+-]\d\d:\d\d|Z)?)?)?"
+_DATE_FORMATS = (
+    *("%Y/%m/%d", "%Y.%m.%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y"),
+    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%b %Y", "%B %Y"),
+)
 _FURTHEST = 999
 _DATE_SLACK = 0.15  # Months and years differ in length.
 _NUMBER_SLACK = 0.02  # Fractions such as 1/12 are rounded when written.
@@ -248,9 +252,10 @@ def _places(labels: Sequence[Any]) -> np.ndarray | None:
     if not any(isinstance(label, str) for label in labels):
         return np.array(labels, float)
     texts = [as_text(label) for label in labels]
-    if all(re.fullmatch(_DATE, text) for text in texts):
-        dates = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True)
-        return None if dates.hasnans else np.array([date.timestamp() for date in dates])
+    forms = ["ISO8601"] if all(re.fullmatch(_DATE, text) for text in texts) else _DATE_FORMATS
+    parsed = (pd.to_datetime(texts, format=form, errors="coerce", utc=True) for form in forms)
+    if readings := {tuple(d.timestamp() for d in dates) for dates in parsed if not dates.hasnans}:
+        return np.array(*readings) if len(readings) == 1 else None  # As 01/02/2020 has two.
     if all(re.fullmatch(r"\d{4}-?Q[1-4]", text) for text in texts):
         return np.array([4.0 * int(text[:4]) + int(text[-1]) for text in texts])
     # A dash before the number could be its sign.

@@ -16,7 +16,7 @@ from .messages import LOOKS_DIRECTED, counted
 from .tables import Table
 
 Unlisted = Literal["zero", "unobserved"]
-Repeats = Literal["error", "count", "merge"]
+Repeats = Literal["count", "merge"] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +47,8 @@ class Listing:
         The columns that the sources and the targets were read from.
     unset
         For each attribute that some of a graph's edges lack, the key of one such edge.
+    repeated
+        The key of an edge on several rows, if those may be events that are there to be counted.
     """
 
     layout: Layout
@@ -61,6 +63,7 @@ class Listing:
     present: np.ndarray | None = None
     end_names: tuple[str, ...] = ("source", "target")
     unset: Mapping[str, int] = field(default_factory=dict)
+    repeated: int | None = None
 
     @property
     def labels(self) -> pd.Index:
@@ -189,6 +192,15 @@ class Listing:
                 "affected). Add the node's row if it was there; if not, empty the outcome."
             )
 
+    def refuse_events(self) -> None:
+        """Stop if merging the rows that repeat an edge may have lost their number."""
+        if self.repeated is not None:
+            raise ValueError(
+                f"The edge list repeats {self.name_key(self.repeated)}. If each row is an event, "
+                "pass repeats='count', and y is their number. If they are one tie, pass "
+                "repeats='merge', or use family='bernoulli'."
+            )
+
     def refuse_edge_list(self, columns: list[str]) -> None:
         """Stop if pairs would be unobserved that may well have been left out for being zero."""
         for name in self.unset.keys() & columns:
@@ -256,8 +268,6 @@ def make_listing(
     if repeats == "count":
         _, pair, counts = np.unique(keys, return_inverse=True, return_counts=True)
         values = pd.DataFrame({"y": counts[pair]})
-    elif repeats == "error":
-        _refuse_events(layout, nodes.index, keys, source, target, values)
     # The edge indicator is not added where it could be mistaken for a column of the user's.
     if unlisted == "zero" and not {"y", "Y"} & set(values.columns):
         values["y"] = 1
@@ -289,30 +299,17 @@ def make_listing(
         n_self_left_out=n_self_left_out,
         n_repeats=len(second),
         end_names=end_names,
+        repeated=None if repeats else _repeated_event(keys, source, values),
         present=present,
     )
 
 
-def _refuse_events(
-    layout: Layout,
-    labels: pd.Index,
-    keys: np.ndarray,
-    source: np.ndarray,
-    target: np.ndarray,
-    values: pd.DataFrame,
-) -> None:
-    """Stop at a log of events, whose rows carry no amounts and so may be there to be counted."""
+def _repeated_event(keys: np.ndarray, source: np.ndarray, values: pd.DataFrame) -> int | None:
+    """The key of a pair with several rows that carry no amounts. Once each way round is one tie."""
     if not (np.diff(keys) == 0).any() or (values.select_dtypes("number").nunique() > 1).any():
-        return
-    # A pair that is listed once each way round is one tie.
-    if (again := pd.DataFrame({"key": keys, "source": source}).duplicated().to_numpy()).any():
-        row = int(again.argmax())
-        raise ValueError(
-            f"The edge list repeats {counted(len(np.unique(keys[again])), 'pair')}, such as "
-            f"{name_pair(labels, source[row], target[row])}"
-            f"{layout.where(layout.layer_of(keys), row)}. If each row is an event, pass "
-            "repeats='count', and y is their number. If they are one tie, pass repeats='merge'."
-        )
+        return None
+    again = pd.DataFrame({"key": keys, "source": source}).duplicated().to_numpy()
+    return int(keys[again.argmax()]) if again.any() else None
 
 
 def _repeat_advice(layout: Layout, reversed_pair: bool) -> str:

@@ -124,7 +124,7 @@ class Network:
         bipartite: bool = False,
         layer: str | None = None,
         time: str | None = None,
-        repeats: Repeats = "error",
+        repeats: Repeats = None,
     ) -> Self:
         """Read an edge list, in which a pair that is not listed is **zero**.
 
@@ -137,10 +137,10 @@ class Network:
 
         Parameters
         ----------
-        repeats : {"error", "count", "merge"}
+        repeats : {"count", "merge"}, optional
             What it means when a list without amounts has the same edge on several rows. With
             ``"count"``, each row is an event, ``y`` is their number, and other columns are left
-            out. With ``"merge"``, the rows are one tie.
+            out. With ``"merge"``, the rows are one tie. Only a Bernoulli fit needs no answer.
         table, source, target, nodes, impossible, self_pairs, directed, bipartite, layer, time
             As in `from_dyads`.
         """

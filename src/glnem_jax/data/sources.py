@@ -68,8 +68,8 @@ def from_table(
     repeats: Repeats = "merge",
 ) -> Listing:
     """Read a dyad table or an edge list."""
-    if repeats not in ("error", "count", "merge"):
-        raise ValueError(f"repeats= must be 'error', 'count' or 'merge', not {repeats!r}.")
+    if repeats not in (None, "count", "merge"):
+        raise ValueError(f"repeats= must be 'count' or 'merge', not {repeats!r}.")
     if is_graphml(pairs):
         if nodes is not None or axis is not None:
             raise ValueError("A GraphML file has its own nodes and takes no layers or times.")
@@ -142,7 +142,7 @@ def from_graph(
     impossible: Any,
     self_pairs: bool,
     unlisted: Unlisted = "zero",
-    repeats: Repeats = "error",
+    repeats: Repeats = None,
 ) -> Listing:
     """Read a NetworkX graph or a GraphML file, with its node and edge attributes."""
     if isinstance(graph, str | os.PathLike):
@@ -157,7 +157,7 @@ def from_graph(
     # GraphML leaves out a value that is its attribute's default.
     on_nodes, on_edges = (graph.graph.get(f"{part}_default", {}) for part in ("node", "edge"))
     edges = [(u, v, on_edges | dict(data)) for u, v, data in graph.edges(data=True)]
-    for u, v, _ in edges if graph.is_multigraph() and repeats == "error" else ():
+    for u, v, _ in edges if graph.is_multigraph() and repeats is None else ():
         if graph.number_of_edges(u, v) > 1:
             raise ValueError(
                 f"The pair {(u, v)} has {graph.number_of_edges(u, v)} parallel edges. "
