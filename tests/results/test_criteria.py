@@ -120,6 +120,7 @@ def test_trees_reproduces_the_published_waic(real_data):
             network,
             family="negative_binomial",
             prior=gj.Prior(autoscale=False),
+            node_effects=False,
             seed=0,
             progress=False,
         )

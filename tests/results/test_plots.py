@@ -186,6 +186,7 @@ def test_banana_exporters_lie_apart_from_importers(real_data):
         network,
         family="tweedie",
         prior=gj.Prior(autoscale=False),
+        node_effects=False,
         chains=2,
         draws=400,
         target_ess=None,
