@@ -1,8 +1,25 @@
 import os
+import tempfile
 from pathlib import Path
 
 import jax
 import pytest
+
+
+def pytest_configure(config):
+    """Let the workers, and the processes that tests start, compile each program once a run."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+
+
+@pytest.fixture
+def unoptimised():
+    """For programs that run once on small arrays, optimising takes longer than all the rest."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture(scope="session")

@@ -37,6 +37,7 @@ def folder(settings, monkeypatch, tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_the_demo_converges_without_a_warning(tmp_path):
     environment = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)} | os.environ
     command = [sys.executable, "-m", "glnem_jax", "demo"]

@@ -15,6 +15,19 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LONG = {"comparison", "directed", "distributions", "groups", "layers", "studies"}
 
 
+FITS = {}
+
+
+def shared_fit(formula, network, fit=gj.fit, **options):
+    """Several pages start from the README's fit, so it is made once."""
+    if formula != "y ~ 1" or options != {"family": "bernoulli", "seed": 0}:
+        return fit(formula, network, **options)
+    key = network.dyads.to_csv()
+    if key not in FITS:
+        FITS[key] = fit(formula, network, **options)
+    return FITS[key]
+
+
 def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
@@ -29,6 +42,7 @@ def examples(page):
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(gj, "fit", shared_fit)
     plt.switch_backend("agg")
     names = {"__name__": "example"}
     for example in examples(page):

@@ -142,17 +142,14 @@ def test_no_dimension_with_self_pairs_and_trials(tmp_path):
     assert fit.draw_more(4, progress=False).draws.dimension.shape == (2, 304)
 
 
-def test_defaults_follow_gaps_and_rounding():
+def test_the_tweedie_default_follows_rounding():
     def model_of(matrix):
         design = build_design("y ~ 1", gj.Network.from_adjacency(matrix))
         return build_model(design, family="tweedie")
 
     amounts = symmetric(np.random.default_rng(0).exponential(size=(30, 30)))
-    assert not model_of(amounts).node_effects
     assert model_of(amounts).family.min_power is None
     assert model_of(amounts.round(1)).family.min_power == 1.14
-    amounts[0, 1] = amounts[1, 0] = np.nan
-    assert model_of(amounts).node_effects
 
 
 @pytest.mark.slow

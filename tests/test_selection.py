@@ -64,7 +64,7 @@ def test_no_held_out_outcome_reaches_its_folds_fit(fit, held):
 
 
 def test_concurrent_folds_give_the_same_answer_with_one_bar(fit, held, monkeypatch, capsys):
-    monkeypatch.setattr(refits, "cpu_count", lambda: 8)
+    monkeypatch.setattr(refits.machine, "cores", lambda: 8)
     again = gj.cross_validate(fit, **QUICK | {"progress": True})
     pd.testing.assert_frame_equal(again.pairs, held.pairs)
     assert again.gain_over(held) == (0, 0)
@@ -77,7 +77,7 @@ def test_an_interruption_stops_every_fit(fit, monkeypatch):
     def interrupted(futures):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(refits, "cpu_count", lambda: 4)
+    monkeypatch.setattr(refits.machine, "cores", lambda: 4)
     monkeypatch.setattr(refits, "as_completed", interrupted)
     with pytest.raises(KeyboardInterrupt):
         gj.cross_validate(fit, draws=500_000, progress=False)
@@ -92,7 +92,7 @@ def test_unconverged_folds_warn_and_other_folds_cannot_be_compared(fit, held):
 
 
 def test_ranks_share_one_program_and_find_the_planted_dimension(fit, monkeypatch):
-    monkeypatch.setattr(refits, "cpu_count", lambda: 8)
+    monkeypatch.setattr(refits.machine, "cores", lambda: 8)
     monkeypatch.setattr(programs, "start_compiling", Mock(wraps=programs.start_compiling))
     result = gj.compare_ranks(fit, max_rank=2, **QUICK)
     assert programs.start_compiling.call_count <= 3  # One begin, retune and advance.

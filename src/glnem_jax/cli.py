@@ -26,7 +26,7 @@ from glnem_jax.results.archive import check_destination
 from glnem_jax.results.checks import FitWarning
 from glnem_jax.results.saving import check_columns
 
-_DEMO = {"formula": "y ~ 1", "family": "bernoulli", "link": "probit", "node_effects": True}
+_DEMO = {"formula": "y ~ 1", "family": "bernoulli"}
 _USER_ERRORS = (
     ValueError,
     TypeError,

@@ -24,6 +24,10 @@ PRIOR = gj.Prior(
     node_scale=0.4,
     autoscale=False,
 )
+# Narrower, so that the tails seldom give counts beyond what float32 holds.
+HEAVY = dataclasses.replace(PRIOR, slab="pareto", slab_scale=1.0, coef="t", coef_scale=0.3)
+PRIORS = {"published": PRIOR, "heavy": HEAVY}
+SETTINGS = [("auto", True, "heavy"), ("on", False, "published")]
 
 
 def quantities(model, data, parameters):
@@ -54,23 +58,28 @@ def quantities(model, data, parameters):
     return found | {name: jnp.ravel(value)[-1] for name, value in parameters.family.items()}
 
 
-@pytest.mark.parametrize(("crossing", "node_effects"), [("auto", True), ("on", False)])
+@pytest.mark.parametrize(("crossing", "node_effects", "tails"), SETTINGS)
 @pytest.mark.parametrize("name", NAMES)
-def test_ranks_are_uniform(name, crossing, node_effects):
-    model = core.Model(make_family(name), max_rank=2, node_effects=node_effects, prior=PRIOR)
+def test_ranks_are_uniform(name, crossing, node_effects, tails):
+    prior = PRIORS[tails]
+    model = core.Model(make_family(name), max_rank=2, node_effects=node_effects, prior=prior)
     random = np.random.default_rng(0)
     check_ranks(model, 0.3 + symmetric(random, 1, NODES, NODES), crossing, random)
 
 
-@pytest.mark.parametrize(("crossing", "node_effects"), [("auto", True), ("on", False)])
+@pytest.mark.parametrize(("crossing", "node_effects", "tails"), SETTINGS)
 @pytest.mark.parametrize("name", ["directed", "bipartite"])
-def test_two_sided_ranks_are_uniform(name, crossing, node_effects):
+def test_two_sided_ranks_are_uniform(name, crossing, node_effects, tails):
     family, structure, shape = {
         "directed": ("bernoulli", core.Directed(), (NODES, NODES)),
         "bipartite": ("poisson", core.Bipartite(NODES), (NODES, NODES + 4)),
     }[name]
     model = core.Model(
-        make_family(family), max_rank=2, node_effects=node_effects, prior=PRIOR, structure=structure
+        make_family(family),
+        max_rank=2,
+        node_effects=node_effects,
+        prior=PRIORS[tails],
+        structure=structure,
     )
     random = np.random.default_rng(0)
     check_ranks(model, 0.3 + random.normal(size=(1, *shape)), crossing, random)
@@ -85,20 +94,23 @@ LAYERED = {
 }
 
 
+@pytest.mark.parametrize("tails", PRIORS)
 @pytest.mark.parametrize("name", LAYERED)
-def test_layered_ranks_are_uniform(name):
+def test_layered_ranks_are_uniform(name, tails):
     family, hierarchy, structure = LAYERED[name]
     layers = 1 if name == "one-matrix" else 3
     model = core.Model(
         core.GroupedGaussian(groups=layers) if family == "groups" else make_family(family),
         max_rank=2,
         node_effects=name == "directed-times",
-        prior=dataclasses.replace(PRIOR, concentration_scale=4.0, feedback_scale=4.0),
+        prior=dataclasses.replace(PRIORS[tails], concentration_scale=4.0, feedback_scale=4.0),
         structure=structure,
         hierarchy=hierarchy,
     )
     random = np.random.default_rng(0)
     template = np.zeros((layers, NODES, NODES))
+    if name == "feedback":
+        template[0] = symmetric(random, NODES, NODES) > 0  # The first time is conditioned on.
     if family == "groups":
         template[random.random(template.shape) < 0.1] = np.nan
         template[np.arange(NODES) >= np.array(hierarchy.sizes)[:, None]] = np.nan

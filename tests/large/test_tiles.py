@@ -10,6 +10,8 @@ from glnem_jax.data import build_design
 from glnem_jax.data.sparse import NeedsEveryPair, build_sparse_design, with_every_pair
 from glnem_jax.inference import metric
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 RICH = "count ~ absdiff(size) + match(kind):product(size) + offset(nodesum(np.exp(size) / 9))"
 
 

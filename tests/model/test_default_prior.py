@@ -14,6 +14,8 @@ from glnem_jax import Prior, core, families
 from glnem_jax.model import slabs
 from glnem_jax.model.scaling import standardise
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 BERNOULLI = core.Model(families.Bernoulli(), rank=0)
 
 

@@ -13,6 +13,8 @@ from glnem_jax.model import stiefel
 from glnem_jax.model.normaliser import tabulate
 from glnem_jax.model.posterior import Point
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 @pytest.fixture(autouse=True)
 def _double():

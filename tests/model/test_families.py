@@ -11,6 +11,8 @@ from scipy import integrate, special, stats
 from glnem_jax import families
 from glnem_jax.model import special as ours
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 INVERSE = {
     "identity": lambda eta: eta,
     "log": np.exp,

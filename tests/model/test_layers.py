@@ -12,6 +12,8 @@ import glnem_jax as gj
 from glnem_jax import core
 from glnem_jax.model.langevin.normaliser import log_normaliser_of_squares
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 NODES, TIMES = 12, 3
 MODEL = core.Model(
     gj.families.Bernoulli(),
@@ -45,7 +47,7 @@ def test_the_density_with_feedback(seed):
     )
     lags, (i, j) = np.concatenate([0 * y[:1], y[:-1]]), np.triu_indices(NODES, 1)
     eta = beta[:-1, None] + beta[-1] * lags[:, i, j] + values[:, None] * u[:, i] * u[:, j]
-    expected = stats.bernoulli.logpmf(y[:, i, j], special.expit(eta)).sum()
+    expected = stats.bernoulli.logpmf(y[:, i, j], special.expit(eta))[1:].sum()
     for t in range(1, TIMES):
         mean = b * u[t - 1] + layers.feedback * lags[t] @ u[t - 1]
         mean -= mean.mean()

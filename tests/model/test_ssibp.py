@@ -9,6 +9,8 @@ from scipy import stats
 
 from glnem_jax.core import SSIBP
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 PRIOR = SSIBP(max_rank=5, alpha=3.0, kappa=0.5)
 
 

@@ -73,7 +73,7 @@ def misfit(y, latent, rank, intercept, family, values=None):
     parameters = dataclasses.replace(
         like, eigenvalues=like.eigenvalues + sizes[kept], vectors=like.vectors + vectors.T[kept]
     )
-    model = dataclasses.replace(fit.model, node_effects=True)
+    model = dataclasses.replace(fit.model, node_effects=True)  # Degrees are tested elsewhere.
     draws = dataclasses.replace(fit.draws, parameters=parameters)
     return " ".join(misfit_problems(fit.design, model, draws))
 

@@ -94,4 +94,6 @@ def test_a_dimension_at_its_limit_unless_the_nodes_set_it(sound):
     full = np.ones((4, 500, 2))
     (message,) = messages(changed(sound, eigenvalues=full))
     assert "max_rank=4" in message
-    assert messages(changed(poisson_fit(np.arange(9).reshape(3, 3)), eigenvalues=full)) == []
+    three = gj.Network.from_adjacency(symmetric(np.arange(9).reshape(3, 3)))
+    fit = fit_at(three, [3.0], {"sigma": 2.0}, family="gaussian")
+    assert messages(changed(fit, eigenvalues=full)) == []

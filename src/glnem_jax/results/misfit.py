@@ -22,6 +22,7 @@ _LEAST_SCORE = 4.0  # In standard errors.
 _LEAST_RATIO = 1.25  # A large network can detect an excess of variance too small to matter.
 _MOST_SPENT = 0.4  # Parameters of the latent term for each count, at which it could fit noise.
 _LEAST_CONCENTRATION = 0.35  # The share of a dimension's squared positions on two nodes.
+_LEAST_SHARE = 1 / 3  # Of the draws. Dimensions of like size rotate, which hides it in some.
 _LEAST_GAIN = 10.0  # In nats. Chance alone gives no outcome so much.
 
 
@@ -63,22 +64,23 @@ def _observed(pairs: Pairs) -> Pairs:
 
 def _single_outcomes(design: Design, model: Model, parameters: Parameters) -> Iterator[str]:
     """Name the outcomes that give some dimension most of what it adds to the log likelihood."""
-    if not model.slots:
+    if not parameters.eigenvalues.size:
         return
+    slots = parameters.eigenvalues.shape[-1]
     squares = np.square(np.asarray(parameters.vectors)) / (1 + model.structure.two_sided)
     on_two = np.partition(squares, -2)[..., -2:].sum(-1) * (parameters.eigenvalues != 0)
-    is_local = on_two.reshape(len(on_two), -1, model.slots).max(1) > _LEAST_CONCENTRATION
-    if not is_local.any():
+    is_local = on_two.reshape(len(on_two), -1, slots).max(1) > _LEAST_CONCENTRATION
+    if is_local.sum() < _LEAST_SHARE * len(is_local):
         return
     pairs, votes = _observed(design.pairs), Counter[int]()
     whole = _kernels(model.family, parameters, pairs)
     for slot in np.flatnonzero(is_local.any(0)):
-        others = parameters.eigenvalues * (np.arange(model.slots) != slot)
+        others = parameters.eigenvalues * (np.arange(slots) != slot)
         without = dataclasses.replace(parameters, eigenvalues=others)
         gains = whole - _kernels(model.family, without, pairs)
         is_alone = gains.max(1) > np.maximum(gains.sum(1) / 2, _LEAST_GAIN)
         votes.update(gains.argmax(1)[is_alone & is_local[:, slot]].tolist())
-    if rows := [row for row, count in votes.most_common(5) if count >= len(whole) / 3]:
+    if rows := [row for row, count in votes.most_common(5) if count >= _LEAST_SHARE * len(whole)]:
         named = [f"{pairs.outcome[row]:g} for {design.describe_pair(row, pairs)}" for row in rows]
         yield (
             f"A latent dimension rests on one outcome: {design.outcome_name!r} is "
