@@ -12,7 +12,7 @@ from glnem_jax.model import ssibp
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LONG = {"comparison", "directed", "distributions", "groups", "layers", "studies"}
+QUICK = {"architecture", "coming-from", "data", "families", "formulas", "large", "model"}
 
 
 FITS = {}
@@ -35,7 +35,7 @@ def examples(page):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.stem in LONG))
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.stem not in QUICK))
         for page in PAGES
         if examples(page)
     ],

@@ -42,7 +42,7 @@ def check_tiny(draws):
     ("sampler", "precision"),
     [
         (gj.Sampler(), "auto"),
-        (gj.Sampler(kernel="nuts"), "auto"),
+        pytest.param(gj.Sampler(kernel="nuts"), "auto", marks=pytest.mark.slow),
         (gj.Sampler(crossing="on"), "auto"),
         pytest.param(gj.Sampler(crossing="off"), "double", marks=pytest.mark.slow),
         pytest.param(gj.Sampler(kernel="nuts", crossing="on"), "double", marks=pytest.mark.slow),

@@ -32,14 +32,8 @@ def on_the_grid():
     return density_and_gradient(None), short_fit(None).summary()
 
 
-@pytest.mark.parametrize(
-    ("processes", "devices"),
-    [
-        pytest.param(1, 1, marks=pytest.mark.slow),
-        (1, 4),
-        pytest.param(2, 1, marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("processes", "devices"), [(1, 4), (2, 1), (2, 2)])
 def test_sharing_the_tiles_changes_nothing(processes, devices, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"

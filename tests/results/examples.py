@@ -95,7 +95,7 @@ def made_up(parameters, random, two_sided=False):
 
 
 def fit_at(network, beta, values=None, *, formula="y ~ 1", trials=None, draws=500, **model):
-    """A fit with no latent term or node effects, whose draws all lie at `beta`, made without sampling."""
+    """A plain regression whose draws all lie at `beta`, made without sampling."""
     random, design = np.random.default_rng(0), build_design(formula, network, trials=trials)
     model = build_model(design, **{"max_rank": 2, "node_effects": False} | model)
     shape = 4, draws

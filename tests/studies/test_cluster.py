@@ -17,7 +17,7 @@ from studies.examples import REPLICATES, assert_same, child_environment, run
 import glnem_jax as gj
 from glnem_jax.studies.store import Store
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it needs SIGKILL")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="no SIGKILL")]
 
 DRIVER = """
 import os, signal, sys
@@ -78,7 +78,6 @@ def test_a_killed_driver_is_restarted(client, reference, tmp_path):
     assert {path: path.stat().st_mtime_ns for path in before} == before
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*refits did not converge")
 def test_refits_on_a_cluster_are_the_local_ones(client):
     fit, options = short_fit(), {"folds": 2, "progress": False}

@@ -36,7 +36,8 @@ np.save("outcomes.npy", outcomes)
 """
 
 
-@pytest.mark.parametrize("width", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [1, 2])
 def test_four_devices_share_each_batch_and_fit_the_same_data(width, reference, programs, tmp_path):
     environment = child_environment(JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu")
     command = [sys.executable, "-c", SCRIPT, str(width)]
