@@ -33,7 +33,7 @@ def on_the_grid():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("processes", "devices"), [(1, 4), (2, 1), (2, 2)])
+@pytest.mark.parametrize(("processes", "devices"), [(1, 1), (1, 4), (2, 1)])
 def test_sharing_the_tiles_changes_nothing(processes, devices, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
