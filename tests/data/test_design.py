@@ -247,3 +247,17 @@ def test_new_pairs_that_are_refused(dyads, change, message):
 def test_new_pairs_need_the_covariates(design, dyads):
     with pytest.raises(ValueError, match="no column 'x' in the new pairs"):
         design("y ~ x").new_pairs(dyads.drop(columns="x"))
+
+
+@pytest.mark.parametrize("name", ["a b c", "x", "o", "class", "it's", "a_b", "2020"])
+def test_any_name_in_backticks(dyads, name):
+    network = Network.from_dyads(dyads.assign(**{"a b": 2 * dyads["x"], name: dyads["x"]}))
+    term = f"exp(`{name}` * `{name}` / `a b`)"
+    design = build_design(f"y ~ {term}", network)
+    assert design.terms == ("Intercept", term)
+    np.testing.assert_allclose(design.pairs.covariates[:, 1], np.exp(dyads["x"] / 2))
+
+
+def test_a_dot_leaves_out_an_outcome_in_backticks(dyads):
+    network = Network.from_dyads(dyads.rename(columns={"y": "a b", "x": "a b c"}))
+    assert build_design("log(1 + `a b`) ~ . - `kind`", network).terms == ("Intercept", "a b c")

@@ -212,3 +212,16 @@ def test_codes_stay_apart(dyads, write, codes):
         assert build_design("y ~ C(code)", network).terms[1:] == (f"C(code)[T.{codes[1]}]",)
     with pytest.raises(ValueError, match=r"as a number is the same as.*write C\(code\)"):
         build_design("y ~ code", network)
+
+
+def test_a_number_typed_in_two_ways_is_one_where_it_can_be_no_code(write):
+    pairs = write("source,target,y,x\na,b,2.5,1.5\na,c,2.50,1.50\nb,c,0.0,2\nc,d,1,4\n")
+    network = Network.from_dyads(pairs, nodes=write("n,z\na,1.1\nb,1.10\nc,2\nd,3\n", "n.csv"))
+    design = build_design("y ~ log2(x) + nodesum(z)", network)
+    fitted = design.pairs.take(~np.isnan(design.pairs.outcome))
+    assert fitted.outcome.tolist() == [2.5, 2.5, 0, 1]
+    np.testing.assert_allclose(2 ** fitted.covariates[:, 1], [1.5, 1.5, 2, 4])
+    np.testing.assert_allclose(fitted.covariates[:, 2], [2.2, 3.1, 3.1, 5])
+    np.testing.assert_array_equal(design.new_pairs(pairs).covariates, fitted.covariates)
+    assert np.nansum(build_design("I(y == '2.50') ~ 1", network).pairs.outcome) == 1
+    assert len(build_design("y ~ C(x)", network).terms) == 4

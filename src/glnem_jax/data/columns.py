@@ -135,6 +135,17 @@ def _merged_codes(words: pd.Series, numbers: np.ndarray) -> list[int]:
     return codes[pd.Index(numbers[codes], dtype=float).duplicated(keep=False)].tolist()
 
 
+def as_numbers(column: pd.Series) -> pd.Series:
+    """A column as numbers, if it is text only for having both 2.5 and 2.50, or else as it is."""
+    if _is_typed(column):
+        return column
+    cells = text_cells(column)
+    numbers = _parse(words := _words(cells.categories), ";")
+    if numbers is None or not _merged_codes(words, numbers):
+        return column
+    return pd.Series(_spread(numbers, cells.codes), column.index, dtype=float)
+
+
 def for_formula(column: pd.Series) -> pd.Series:
     """Numbers as float64, where products cannot wrap around, and text as categories."""
     if is_numeric_dtype(column):

@@ -30,7 +30,7 @@ from .new_rows import read_new_rows
 from .nodes import NodesLike
 from .pairs import Pairs
 from .tables import TableLike
-from .variables import Variables, find_variables
+from .variables import Variables, find_variables, with_numbers
 
 
 @dataclass(frozen=True)
@@ -227,6 +227,8 @@ def build_design(
     listing = network._listing
     lags.check_option(listing.layout, "persistence", persistence)
     parsed = parse_formula(formula, [name for name in listing.values if name != trials])
+    if (listing := with_numbers(listing, parsed)) is not network._listing:
+        network = Network(listing)
     variables = find_variables(parsed, listing, trials, context or {})
     listing.refuse_absent(list(variables.outcome))
     rows = all_rows(listing, variables, keys)

@@ -2,8 +2,10 @@
 
 import ast
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from formulaic import Formula, SimpleFormula
 from formulaic.errors import FormulaicError
@@ -11,7 +13,6 @@ from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.algos.sanitize_tokens import sanitize_tokens
 from formulaic.parser.algos.tokenize import tokenize
 from formulaic.parser.types import ASTNode, Factor, Term, Token
-from formulaic.utils.code import sanitize_variable_names
 
 from .layout import SIDES
 
@@ -43,6 +44,7 @@ _PLAIN_SYNTAX = (
     *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.List, ast.Tuple),
     *(ast.operator, ast.unaryop, ast.cmpop, ast.Load),
 )
+_STRING_OR_NAME = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`([^`]*)`""")
 
 
 class RefusedTerm(ValueError):
@@ -57,8 +59,18 @@ class Use:
     factor: str
     ends: tuple[str, ...]
     """The ends of a pair that it is read at, if it is inside a node term."""
-    as_category: bool
-    """Whether it is given straight to ``C`` or ``match``."""
+    caller: str | None = None
+    """The function that it is given straight to, or ``"arithmetic"``."""
+
+    @property
+    def as_category(self) -> bool:
+        """Whether it can only be meant as categories."""
+        return self.caller in ("C", "match")
+
+    @property
+    def as_number(self) -> bool:
+        """Whether it can only be meant as numbers."""
+        return self.caller in {"arithmetic", *_PLAIN_FUNCTIONS} - {"C", "match", "I", "np.where"}
 
     @property
     def on_nodes(self) -> bool:
@@ -79,6 +91,39 @@ class ParsedFormula:
     has_intercept: bool
 
 
+class _Parser(DefaultFormulaParser):
+    """Formulaic's parser, kept from backticks: it would find the `x` of ``exp(`x`)`` twice."""
+
+    def get_tokens_from_formula(
+        self, formula: str, *, context: MutableMapping[str, Any]
+    ) -> list[Token]:
+        code, names = _with_aliases(formula)
+        tokens = list(super().get_tokens_from_formula(code, context=context))
+        for token in tokens:
+            is_name = token.kind is Token.Kind.NAME
+            token.token = names.get(token.token, token.token) if is_name else _quote(token, names)
+        left = "__formulaic_variables_used_lhs__"
+        context[left] = [names.get(name, name) for name in context[left]]
+        return tokens
+
+
+def _with_aliases(code: str) -> tuple[str, dict[str, str]]:
+    """Code with an identifier for each name in backticks, and the name behind each identifier."""
+    names = {}
+
+    def alias(match: re.Match[str]) -> str:
+        if match[1] is None:
+            return match[0]
+        names[identifier := f"_quoted_{match[1].encode().hex()}_"] = match[1]
+        return f" {identifier} "
+
+    return _STRING_OR_NAME.sub(alias, code).strip(), names
+
+
+def _quote(token: Token, names: Mapping[str, str]) -> str:
+    return re.sub(r"\w+", lambda m: f"`{names[m[0]]}`" if m[0] in names else m[0], token.token)
+
+
 def parse_formula(formula: str, columns: Sequence[str] = ()) -> ParsedFormula:
     """Parse ``outcome ~ terms``, in which ``.`` stands for the other `columns`."""
     if not isinstance(formula, str):
@@ -86,9 +131,9 @@ def parse_formula(formula: str, columns: Sequence[str] = ()) -> ParsedFormula:
     try:
         context = {"__formulaic_variables_available__": list(columns)}
         # Formulaic lists every interaction, which for (a + b + ...)**9 would never end.
-        if (syntax := DefaultFormulaParser().get_ast(formula, context=dict(context))) is not None:
+        if (syntax := _Parser().get_ast(formula, context=dict(context))) is not None:
             _count_terms(syntax, formula, len(columns))
-        sides = Formula(formula, _ordering="none", _context=context)
+        sides = Formula(formula, _parser=_Parser(), _ordering="none", _context=context)
         left, right = getattr(sides, "lhs", None), getattr(sides, "rhs", None)
         if not isinstance(left, SimpleFormula) or not isinstance(right, SimpleFormula):
             raise ValueError(
@@ -168,22 +213,22 @@ def is_plain_formula(formula: str) -> bool:
     """
     try:
         # Tokens are checked first, because formulaic's parser evaluates parts of the left side.
-        for token in sanitize_tokens(tokenize(formula)):
+        for token in sanitize_tokens(tokenize(_with_aliases(formula)[0])):
             if token.kind is Token.Kind.PYTHON and not _is_plain(syntax_tree(token.to_factor())):
                 return False
-        parse_formula(formula)
+        parsed = parse_formula(formula)
+        factors = [parsed.outcome, *(factor for term in parsed.terms for factor in term.factors)]
+        code = [factor for factor in factors if factor.eval_method is Factor.EvalMethod.PYTHON]
+        return all(_is_plain(syntax_tree(factor)) for factor in code)
     except FormulaicError, SyntaxError, ValueError, TypeError, LookupError, RuntimeError:
         return False
-    return True
 
 
 def syntax_tree(factor: Factor) -> ast.AST:
     """A factor's syntax, with backticked names spelled as the columns are."""
     if factor.eval_method is Factor.EvalMethod.LOOKUP:
         return ast.Name(factor.expr, ast.Load())
-    aliases: dict[str, str] = {}
-    # The prefix keeps `a b` apart from a column called a_b.
-    code = sanitize_variable_names(factor.expr, {}, aliases, template="_quoted_{}")
+    code, aliases = _with_aliases(factor.expr)
     tree = ast.parse(code, mode="eval").body
     for node in ast.walk(tree):
         if isinstance(node, ast.Name):
@@ -209,8 +254,8 @@ def _uses(tree: ast.AST, factor: str) -> Iterator[Use]:
 
     def visit(node: ast.AST, ends: tuple[str, ...], caller: str | None) -> Iterator[Use]:
         if isinstance(node, ast.Name) and node.id not in bound:
-            yield Use(node.id, factor, ends, caller in ("C", "match"))
-        called = _called(node)
+            yield Use(node.id, factor, ends, caller)
+        called = "arithmetic" if isinstance(node, ast.BinOp) else _called(node)
         ends = NODE_TERMS.get(called or "", ends)
         if called in SIDES:  # They pass values on as they are, so C(sender(x)) reads categories.
             called = caller

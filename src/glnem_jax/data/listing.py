@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from .columns import for_formula, read_columns
+from .columns import as_numbers, for_formula, read_columns
 from .labels import name_pair
 from .layout import Layers, Layout
 from .messages import LOOKS_DIRECTED, counted
@@ -210,7 +210,7 @@ class Listing:
             )
         if self.unlisted == "zero" or self.confirmed:
             return
-        values = self.values[columns]
+        values = pd.DataFrame({name: as_numbers(self.values[name]) for name in columns})
         for _, column in values.items():
             if getattr(column.dtype, "ordered", False) or column.isin([0, "0"]).any():
                 return

@@ -3,12 +3,12 @@
 import builtins
 import warnings
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pandas.api.types import is_object_dtype
 
-from .columns import MISSING_WORDS, refuse_spoiled_numbers
+from .columns import MISSING_WORDS, as_numbers, refuse_spoiled_numbers
 from .formula import ParsedFormula, Use
 from .labels import lookalikes
 from .layout import SIDES
@@ -32,6 +32,22 @@ class Variables:
     """Whether the network came from a saved fit, and so may lack columns that it once had."""
 
 
+def with_numbers(listing: Listing, parsed: ParsedFormula) -> Listing:
+    """The listing with 2.5 and 2.50 as one number, where the formula shows they are no codes."""
+    uses = [*parsed.outcome_uses, *parsed.uses]
+    is_compared_to_text = any(mark in parsed.outcome.expr for mark in "'\"")
+    doubtful = uses if is_compared_to_text else parsed.uses
+    names = {use.name for use in uses} - {use.name for use in doubtful if not use.as_number}
+    for part in ("values", "nodes"):
+        frame = getattr(listing, part)
+        for name in names.intersection(frame):
+            if (column := as_numbers(frame[name])).dtype != frame[name].dtype:
+                frame = frame.copy()
+                frame[name] = column
+                listing = replace(listing, **{part: frame})
+    return listing
+
+
 def find_variables(
     parsed: ParsedFormula, listing: Listing, trials: str | None, context: Mapping[str, Any]
 ) -> Variables:
@@ -46,7 +62,7 @@ def find_variables(
     if trials is not None:
         if not isinstance(trials, str):
             raise TypeError(f"trials= must be the name of a dyad column, not {trials!r}.")
-        _column_uses([Use(trials, "trials=", (), False)], listing, {})
+        _column_uses([Use(trials, "trials=", ())], listing, {})
     outcome = _names(outcome_uses, on_nodes=False)
     dyad, node = _names(uses, on_nodes=False), _names(uses, on_nodes=True)
 
