@@ -1,5 +1,7 @@
 """Files as people save them give the clean file's network, or a message that names the cause."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -38,6 +40,8 @@ SAME = {
     "titles with commas": "Trade, 2018\nBy Loyal, Chen\n" + SEMICOLONS,
     "title as wide as the table": "Trade, in dollars, by country, 2018\n" + CLEAN,
     "groups of columns": "Pair,,Values,\n" + CLEAN,
+    "R's write.table": '"source" "target" "y" "x"\n"1" "NA" "007" 0 1.5\n'
+    '"2" "NA" "Åre" 2 -0.25\n"3" "007" "Åre" 1 1200\n',
     "separator line": "sep=|\r\n" + CLEAN.replace(",", "|"),
     "spaces after quotes": CLEAN.replace(",Åre", ',"Åre" '),
     "thousands": CLEAN.replace("1200", '"1,200"'),
@@ -61,7 +65,7 @@ def test_same_network(write, text):
 REFUSED = {
     "no header": (CLEAN.split("\n", 1)[1], "One row must name every column"),
     "unnamed column": (CLEAN.replace("y,x", ",x"), "Column 3 has no name"),
-    "not text": (CLEAN + "\0\0\1\2", "not text"),
+    "not text": ("\0\0\1\2" * 20, "not text"),
     "spaces as separators": (CLEAN.replace(",", " "), "separated by commas"),
     "short row": (CLEAN + "a,b\n", "Line 5 of 'table.csv' has 2 cells"),
     "unquoted comma": (CLEAN.replace("1.5", "1,5"), "Line 2 .* has 5 cells"),
@@ -114,11 +118,10 @@ def test_missing_words_in_numbers_are_missing(write):
 
 
 def test_doubtful_categories_are_reported(dyads):
-    for level, message in (("NA", "'NA' in column 'kind'"), ("Road.", "two categories")):
-        table = dyads.replace("sea", level)
-        with pytest.warns(UserWarning, match=message):
-            build_design("y ~ kind", Network.from_dyads(table))
-        build_design("y ~ kind", Network.from_dyads(table.astype({"kind": "category"})))
+    table = dyads.replace("sea", "NA")
+    with pytest.warns(UserWarning, match="'NA' in column 'kind'"):
+        build_design("y ~ kind", Network.from_dyads(table))
+    build_design("y ~ kind", Network.from_dyads(table.astype({"kind": "category"})))
 
 
 def test_partly_numeric_categories_need_asking_for(dyads):
@@ -144,11 +147,9 @@ def test_numeric_labels_match_in_any_type():
     assert list(Network.from_edges(edges, nodes=nodes).labels) == ["10", "2", "1"]
 
 
-def test_labels_that_look_alike_are_reported(write):
-    with pytest.warns(UserWarning, match="'USA', 'usa' are read as two nodes"):
-        Network.from_edges(write("source,target\nUSA,FRA\nusa,DEU\n"))
-    with pytest.warns(UserWarning, match="are read as two nodes"):
-        Network.from_edges(write("source,target\n1e+05,2\n3,100000\n"))
+def test_labels_that_look_alike(write):
+    assert Network.from_edges(write("source,target\nUSA,FRA\nusa,DEU\n")).n_nodes == 4
+    assert Network.from_edges(write("source,target\n1e+05,2\n3,100000\n")).n_nodes == 3
 
 
 def test_notes_that_pass_for_nodes_are_reported(write):
@@ -170,6 +171,8 @@ def test_label_lost_by_pandas_is_explained(write):
         ",id,age\n0,3,30\n1,1,10\n2,2,20\n",
         ",id,age\n4,3,30\n7,1,10\n9,2,20\n",
         "index,id,age\n0,3,30\n1,1,10\n2,2,20\n",
+        ",Unnamed: 0,id,age\n0,0,3,30\n1,1,1,10\n2,2,2,20\n",
+        "Pupils, by age, in 2020\nid,age\n3,30\n1,10\n2,20\n",
         ",age\n3,30\n1,10\n2,20\n",
         "Pupils\n\nid;age\n3;30\n1;10\n2;20\n",
     ],
@@ -180,13 +183,14 @@ def test_row_numbers_are_not_taken_for_labels(write, text):
     assert nodes["age"].to_dict() == {"3": 30, "1": 10, "2": 20}
 
 
-def test_row_numbers_that_could_be_the_labels(write):
+@pytest.mark.parametrize("name", ["", "index", "X"])
+def test_row_numbers_that_could_be_the_labels(write, name):
     edges = pd.DataFrame({"source": [1, 2], "target": [2, 3]})
     with pytest.raises(ValueError, match="counts the rows"):
-        Network.from_edges(edges, nodes=write(",id,age\n1,3,30\n2,1,10\n3,2,20\n"))
+        Network.from_edges(edges, nodes=write(f"{name},id,age\n1,3,30\n2,1,10\n3,2,20\n"))
 
 
-@pytest.mark.parametrize("text", ["Pupils\n\nname\na\nb\n", "name,age\na,1\nb,2\nFrom a survey,\n"])
+@pytest.mark.parametrize("text", ["Pupils\nname\na\nb\n", "name,age\na,1\nb,2\nFrom a survey,\n"])
 def test_a_title_or_footnote_that_passes_for_a_node_is_reported(write, text):
     with pytest.warns(UserWarning, match="is read as a node with no listed pairs"):
         Network.from_edges(pd.DataFrame({"source": ["a"], "target": ["b"]}), nodes=write(text))
@@ -225,3 +229,40 @@ def test_a_number_typed_in_two_ways_is_one_where_it_can_be_no_code(write):
     np.testing.assert_array_equal(design.new_pairs(pairs).covariates, fitted.covariates)
     assert np.nansum(build_design("I(y == '2.50') ~ 1", network).pairs.outcome) == 1
     assert len(build_design("y ~ C(x)", network).terms) == 4
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Pupils, 2020\nname,z\na,1\nb,2\n",
+        "Title:,Pupils\nYear:,2020\n\nname,z\na,red\nb,blue\n",
+        ",Pupil,Result\n,name,z\n0,a,1\n1,b,2\n",
+        "Pupils,\nname,z\na,\nb,\n",
+    ],
+)
+def test_a_title_as_wide_as_a_node_table(write, text):
+    edges = pd.DataFrame({"source": ["a"], "target": ["b"]})
+    with pytest.warns(UserWarning, match="is read as the header"):
+        nodes = Network.from_edges(edges, nodes=write(text)).nodes
+    assert (list(nodes.index), list(nodes.columns)) == (["a", "b"], ["z"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Pupils\n\nname,z\nc,green\na,red\nb,blue\n",
+        "name,z\n\nc,green\n\na,red\n\nb,blue\n",
+        "name,z\n\nc,red\na,red\nb,blue\n",
+        *(f"name,z\nc,{cell}\na,1\nb,2\n" for cell in ("", "NA", "-", "3", "1e5")),
+    ],
+)
+def test_an_isolated_first_node_is_not_a_header(write, text):
+    warnings.filterwarnings("ignore", ".*no listed pairs")
+    edges = pd.DataFrame({"source": ["a"], "target": ["b"]})
+    assert list(Network.from_edges(edges, nodes=write(text)).labels) == ["c", "a", "b"]
+
+
+def test_new_rows_under_a_title(dyads, write):
+    design = build_design("y ~ x", Network.from_dyads(dyads))
+    new = write("Pairs, to predict, 2020\nsource,target,x\na,b,7\n")
+    assert design.new_pairs(new).covariates.tolist() == [[1, 7]]

@@ -145,6 +145,7 @@ def test_graphml(tmp_path):
         ('"",V1,V2,V3\n1,0,1.5,2\n2,1.5,0,3\n3,2,3,0\n', ["V1", "V2", "V3"]),
         ("a\tb\tc\na\t0\t1.5\t2\nb\t1.5\t0\t3\nc\t2\t3\t0\n", ["a", "b", "c"]),
         (",0,1.5,2,\n,1.5,0,3,\n,2,3,0,\n", ["0", "1", "2"]),
+        ("Ties, 2020, all\n,1,2,3\n1,0,1.5,2\n2,1.5,0,3\n3,2,3,0\n", ["1", "2", "3"]),
         ("0.0e+00,1.5e+00,2\n1.5,0,3\n2,3,0\n", ["0", "1", "2"]),
     ],
 )
@@ -161,6 +162,8 @@ def test_the_labels_of_a_matrix(write, text, labels):
         (",a,b,c\na,,2,\nb,2,,\nc,,,\n", False, "Write 0"),
         (',a,b\na,0,"1,234"\nb,"1,234",0\n', False, "'1,234' for row 'a' and column 'b'"),
         ("plot,bee,fly\n12,0,3\n7,2,0\n", True, "'plot'.*labels of the rows, or outcomes"),
+        ("plot,bee,fly\n1,0,3\n0,2,0\n", True, "'plot'.*labels of the rows, or outcomes"),
+        ("plot,bee,fly\n1.1,0,3\n1.2,2,0\n", True, "'plot'.*labels of the rows, or outcomes"),
         (",plot,bee,fly\n0,1,0,3\n1,2,2,0\n", True, "'plot'.*labels of the rows, or outcomes"),
     ],
 )
@@ -188,3 +191,26 @@ def test_a_file_for_each_time(write):
     files = {year: write(f",a,b\na,0,{year}\nb,{year},0\n", f"{year}.csv") for year in (1, 2)}
     for matrices in (files, list(files.values())):
         assert Network.from_adjacency(matrices, time=True).dyads["y"].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("delimiter", " ,\t")
+def test_a_matrix_as_numpy_saves_it(tmp_path, delimiter):
+    cells = np.random.default_rng(0).normal(size=(3, 4))
+    np.savetxt(path := tmp_path / "matrix.txt", cells, delimiter=delimiter)
+    assert_array_equal(Network.from_adjacency(path, bipartite=True).dyads["y"], cells.ravel())
+
+
+def test_a_header_that_is_merged_down(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["source", "target", "Values"], [None, None, "y", "x"], [1, 2, 0, 5]):
+        book.active.append(row)
+    for cells in ("A1:A2", "B1:B2", "C1:D1"):
+        book.active.merge_cells(cells)
+    book.save(path := tmp_path / "book.xlsx")
+    assert Network.from_dyads(path).dyads.loc[0, ["y", "x"]].tolist() == [0, 5]
+
+
+def test_labels_in_statas_single_precision(tmp_path):
+    edges = pd.DataFrame({"source": [1.1], "target": [2]}, dtype=np.float32)
+    edges.to_stata(path := tmp_path / "edges.dta")
+    assert list(Network.from_edges(path).labels) == ["1.1", "2"]

@@ -52,3 +52,8 @@ def test_text_from_data_is_never_evaluated(dyads, capsys):
     design.new_pairs(table)
     assert design.terms == ("Intercept", "print(3)", "kind[T.road]", "kind[T.{print(2)}]")
     assert capsys.readouterr().out == ""
+
+
+def test_a_name_in_backticks_cannot_be_pasted_into_text():
+    name = "'+print()+'"
+    assert not is_plain_formula(f"y ~ `{name}` + I(x == '_quoted_{name.encode().hex()}_')")

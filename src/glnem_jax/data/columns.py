@@ -13,7 +13,7 @@ from pandas.api.types import is_bool_dtype, is_complex_dtype, is_integer_dtype, 
 
 from .labels import as_text, match_key, natural_order, text_cells
 from .messages import quoted
-from .tables import Table
+from .tables import Table, has_number
 
 MISSING_WORDS = ("na", "n/a", "#n/a", "nan", "null", "<na>")
 # Each way to write numbers, with its decimal mark. The last two separate all their thousands.
@@ -65,6 +65,11 @@ def read_numbers(
     if (numbers := _parse(_words(cells.categories), separator)) is None:
         raise ValueError(not_a_number(pd.Series(cells, name=column.name), place))
     return pd.Series(_spread(numbers, cells.codes), dtype=float)
+
+
+def is_number(cell: str) -> bool:
+    """Whether a cell could be in a column of numbers."""
+    return cell.lower() in ("", "true", "false", *MISSING_WORDS) or has_number([cell])
 
 
 def take_or(values: np.ndarray, positions: np.ndarray, fill: float) -> np.ndarray:

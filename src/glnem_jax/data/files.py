@@ -123,12 +123,12 @@ def _read_workbook(data: bytes, name: str) -> Sheet:
             stacklevel=2,
         )
     rows: list[list[Any]] = first.to_python(skip_empty_area=False, preserve_errors=True)
+    filled = [(k, row) for k, row in enumerate(rows, 1) if "".join(map(str, row)).strip()]
     # A cell that is merged down a column is stored only in its top row.
     for (top, left), (bottom, right) in first.merged_cell_ranges or ():
         for row in rows[top + 1 : bottom + 1] if left == right < len(rows[0]) else ():
             row[left] = rows[top][left]
     name = f"sheet {first.name!r} of {name}" if others else name
-    filled = ((k, row) for k, row in enumerate(rows, 1) if "".join(map(str, row)).strip())
     return Sheet(((k, list(map(_as_typed, row))) for k, row in filled), name)
 
 
@@ -140,8 +140,9 @@ def _as_typed(cell: Any) -> Any:
 
 def _read_text(data: bytes, name: str) -> Sheet:
     found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
-    if not (encoding := found["encoding"]) or "\0" in (text := data.decode(encoding)):
+    if not (encoding := found["encoding"]):
         raise ValueError("It has bytes that are not text. Save it as CSV, Excel or Parquet.")
+    text = data.decode(encoding)
     if not text.isascii() and "utf" not in encoding.lower():
         words = dict.fromkeys(word for word in re.findall(r"[^\0-@]+", text) if not word.isascii())
         warnings.warn(
@@ -169,7 +170,10 @@ def _find_separator(text: str) -> str:
 
     # Commas lose a tie, as they are the likeliest to be part of a name or a number.
     best = max("\t;|,", key=longest_run)
-    return best if longest_run(best) > 1 else ","
+    if longest_run(best) > 1:
+        return best
+    # R's write.table and NumPy's savetxt put spaces between quoted cells or numbers.
+    return " " if re.match(r'"[^"]*" "|[-+.\de]+( [-+.\de]+)+[\r\n]', text) else ","
 
 
 def _split(text: str, separator: str, name: str) -> Iterator[tuple[int, list[str]]]:

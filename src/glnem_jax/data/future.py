@@ -13,9 +13,10 @@ from .layers import find_layer, later_times, next_times
 from .layout import Layers
 from .messages import quoted
 from .network import Network
+from .new_rows import read_pairs
 from .nodes import NodesLike
 from .pairs import Pairs
-from .tables import TableLike, read_table
+from .tables import TableLike
 
 type FutureLike = int | Network | TableLike
 """A number of steps, a network with later times, or a table of pairs at later times."""
@@ -43,7 +44,7 @@ def read_future(
     if isinstance(future, numbers.Real):
         times = tuple(next_times(fitted, future))
     else:
-        table = read_table(future, "the future pairs")
+        table = read_pairs(future, "the future pairs", source, target, design.network._listing)
         times = tuple(later_times(table, fitted))
 
     listing = design.network._listing.carried_to(times)

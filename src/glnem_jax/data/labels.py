@@ -25,7 +25,14 @@ def as_text(value: object) -> str:
 
 def match_key(label: str) -> str:
     """A label as it is matched: ``1.0``, as pandas writes a column with gaps, is ``1``."""
+    if re.fullmatch(r"[1-9](\.\d+)?e\+(0\d|1[0-4])", label):  # R writes 100000 as 1e+05.
+        return as_text(float(label))
     return re.sub(r"^(-?\d+)\.0$", r"\1", label.translate(_AS_TYPED))
+
+
+def counts_rows(labels: list[str]) -> bool:
+    """Whether labels are row numbers, from 0 or from 1."""
+    return any(labels == [str(start + k) for k in range(len(labels))] for start in (0, 1))
 
 
 def natural_order(labels: Iterable[str]) -> list[str]:
@@ -44,9 +51,9 @@ def text_cells(values: pd.Series) -> pd.Categorical:
         codes, distinct = pd.factorize(values)
     except TypeError:  # cells that are lists or the like
         codes, distinct = pd.factorize(values.map(str, na_action="ignore"))
-    merged, texts = pd.factorize(
-        np.array([as_text(v) or None for v in distinct.tolist()], dtype=object)
-    )
+    # As a Python float, Stata's single-precision 1.1 would be 1.100000023841858.
+    cells = distinct.to_numpy() if distinct.dtype == np.float32 else distinct.tolist()
+    merged, texts = pd.factorize(np.array([as_text(v) or None for v in cells], dtype=object))
     return pd.Categorical.from_codes(np.append(merged, [-1])[codes], texts)
 
 
@@ -83,33 +90,14 @@ def collect_labels(*columns: pd.Categorical) -> pd.Index:
     """The nodes that the columns mention, in an order that does not depend on the rows'."""
     spellings = natural_order({label for column in columns for label in column.categories})
     labels = list({match_key(label): label for label in reversed(spellings)}.values())[::-1]
-    if twins := lookalikes(labels):
+    # R writes a missing label as NA.
+    if [label for label in labels if not label.isdigit()] == ["NA"]:
         warnings.warn(
-            f"The labels {quoted(twins)} are read as two nodes. If they are one, spell them "
-            "alike; if they are two, pass nodes= to confirm it.",
-            stacklevel=4,
-        )
-    strays = [label for label in labels if not label.lstrip("-").replace(".", "").isdigit()]
-    if strays and not twins and len(strays) <= min(2, len(labels) / 4):
-        warnings.warn(
-            f"The node labels are numbers, except {quoted(strays)}. If that is a note or a missing "
-            "value, delete those rows; if it is a node, pass nodes= to confirm it.",
+            "The node labels are numbers, except 'NA'. If that is a missing value, delete those "
+            "rows; if it is a node, pass nodes= to confirm it.",
             stacklevel=4,
         )
     return pd.Index(labels, name="node")
-
-
-def lookalikes(labels: Iterable[str]) -> tuple[str, ...]:
-    """Two labels that differ only in case, spacing, punctuation or how a number is written."""
-    seen: dict[str, str] = {}
-    for label in labels:
-        folded = " ".join(unicodedata.normalize("NFKC", match_key(label)).casefold().split())
-        if re.fullmatch(r"[0-9](\.[0-9]+)?e\+[0-9]+", folded):  # R writes 100000 as 1e+05
-            folded = as_text(float(folded))
-        twin = seen.setdefault(folded.lstrip("0'").rstrip("."), label)
-        if twin != label:
-            return twin, label
-    return ()
 
 
 def warn_if_total(labels: pd.Index, where: str) -> None:

@@ -13,7 +13,7 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from .columns import read_columns
-from .labels import as_text, lookalikes, match_key, natural_order, text_cells
+from .labels import as_text, match_key, natural_order, text_cells
 from .layout import Layers
 from .messages import quoted
 from .tables import Table
@@ -47,11 +47,6 @@ def read_layers(table: Table, name: Name, column: str) -> Layers:
         raise ValueError(
             f"A network with {name}s needs at least 2, but {table.name} has {quoted(labels)}. "
             f"Leave out {name}= to fit a single network."
-        )
-    if name == "layer" and (twins := lookalikes(labels)):
-        warnings.warn(
-            f"{quoted(twins)} are read as two layers. If they are one, spell them alike.",
-            stacklevel=4,
         )
     if name == "time":
         is_declared = isinstance(cells.dtype, pd.CategoricalDtype)
@@ -282,10 +277,9 @@ def _warn_if_uneven(labels: Sequence[Any], places: Any, stacklevel: int) -> None
 
 def _gap(labels: Sequence[Any]) -> float | None:
     """The step between times that are equally spaced numbers."""
-    if isinstance(labels[0], str):
+    if isinstance(labels[0], str) or not _is_even(labels, labels):
         return None
-    gaps = np.diff(labels)
-    return float(gaps.mean()) if np.ptp(gaps) <= _NUMBER_SLACK * gaps.min() else None
+    return float(np.diff(labels).mean())
 
 
 def _number(value: float) -> int | float:

@@ -10,8 +10,16 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from .columns import MISSING_WORDS, read_columns, read_numbers
-from .labels import as_text, distinct_labels, match_key, read_labels, text_cells, warn_if_total
+from .columns import is_number, read_columns, read_numbers
+from .labels import (
+    as_text,
+    counts_rows,
+    distinct_labels,
+    match_key,
+    read_labels,
+    text_cells,
+    warn_if_total,
+)
 from .layout import Kind
 from .listing import may_be_blank_zeros
 from .tables import Table, has_number, open_table, with_clean_names
@@ -51,7 +59,7 @@ def read_matrix_table(
 def _is_bare(table: Table, kind: Kind) -> bool:
     """Whether a sheet's first row is outcomes, and not a header."""
     corner, *header = first = [as_text(cell) for cell in table.frame.columns]
-    if not has_number(header) or not all(_is_number(cell) for cell in first):
+    if not has_number(header) or not all(map(is_number, first)):
         return False
     is_square = len(table.frame) == len(header)
     if corner and kind == "bipartite":
@@ -73,11 +81,6 @@ def _is_bare(table: Table, kind: Kind) -> bool:
     return True
 
 
-def _is_number(cell: str) -> bool:
-    word = cell.lower()
-    return word in ("", "true", "false", *MISSING_WORDS) or has_number([word.partition("e")[0]])
-
-
 def _labelled(
     table: Table, kind: Kind, known: Sequence[pd.Index] | None, is_pandas: bool
 ) -> pd.DataFrame:
@@ -97,15 +100,15 @@ def _labelled(
     if not all(map(str.isdigit, rows)):
         return frame
     # The rows have numbers, which are their labels unless a column has better ones.
-    is_count = rows in ([str(start + k) for k in range(len(rows))] for start in (0, 1))
+    is_count = counts_rows(rows)
     if kind != "bipartite":
         has_labels = frame.shape[1] == len(frame) + 1
     elif known is not None:
         has_labels = match_key(first) not in known[1].map(match_key)
     else:
         cells = text_cells(frame[first]).categories
-        has_labels = not has_number(cells) and not all(map(_is_number, cells))
-        if not has_labels and _are_codes(frame[first], any_order=is_count):
+        has_labels = not has_number(cells) and not all(map(is_number, cells))
+        if not has_labels and _are_codes(frame[first], is_count, beside=frame.iloc[:, 1:]):
             raise ValueError(
                 f"Column {first!r} of {table.name} may hold the labels of the rows, or outcomes. "
                 "If it holds labels, make it the index, or in a file the first column, with an "
@@ -120,7 +123,7 @@ def _labelled(
     return frame
 
 
-def _are_codes(cells: pd.Series, any_order: bool = True) -> bool:
+def _are_codes(cells: pd.Series, any_order: bool, beside: pd.DataFrame | None = None) -> bool:
     """Whether cells could be identifiers: all different, and not counts that include a zero."""
     texts = text_cells(cells)
     if len(texts.categories) < len(texts):
@@ -128,8 +131,13 @@ def _are_codes(cells: pd.Series, any_order: bool = True) -> bool:
     numbers = read_columns(Table(pd.DataFrame({"cells": texts.astype(object)}), ""))["cells"]
     if not is_numeric_dtype(numbers):
         return True
-    is_whole = (numbers % 1 == 0).all()
-    return is_whole and (numbers.is_monotonic_increasing or (any_order and numbers.min() > 0))
+    if not (numbers % 1 == 0).all():  # Fractions beside counts are codes, like 1.1 and 1.2.
+        others = (
+            [] if beside is None else text_cells(pd.Series(beside.to_numpy().ravel())).categories
+        )
+        return any_order and len(others) > 0 and not any(set(cell) & set(".,") for cell in others)
+    is_numbering = numbers.min() > 0 or numbers.max() == len(numbers) - 1
+    return numbers.is_monotonic_increasing or (any_order and is_numbering)
 
 
 def _read_cells(

@@ -32,7 +32,7 @@ def read_new_rows(
     If `carry`, a covariate that the table has no column for is taken from `listing`.
     """
     labels, layout = listing.labels, listing.layout
-    table = read_table(pairs, "the new pairs")
+    table = read_pairs(pairs, "the new pairs", source, target, listing)
     advice = "Only nodes of the fitted network can be predicted."
     read = _end_columns(table, source, target, listing)
     ends = [read_labels(table, column) for column in read]
@@ -79,6 +79,13 @@ def read_new_rows(
         dyad[name] = column.reset_index(drop=True)
     node = _node_columns(nodes, listing, variables)
     return Rows(layout, labels, first, second, dyad, node, layer)
+
+
+def read_pairs(
+    pairs: TableLike, role: str, source: str | None, target: str | None, listing: Listing
+) -> Table:
+    """A table of new pairs, whose header is the row that names their two ends."""
+    return read_table(pairs, role, (source or listing.end_names[0], target or listing.end_names[1]))
 
 
 def _end_columns(

@@ -2,23 +2,34 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from .columns import read_columns
-from .labels import as_text, distinct_labels, match_key, read_labels, text_cells, warn_if_total
+from .columns import is_number, read_columns
+from .labels import (
+    as_text,
+    counts_rows,
+    distinct_labels,
+    match_key,
+    read_labels,
+    text_cells,
+    warn_if_total,
+)
 from .layers import find_column, locate_layers
 from .layout import SIDES, Layers, Layout
 from .messages import quoted
-from .tables import Table, TableLike, has_number, read_table
+from .tables import Table, TableLike, as_columns, has_number, open_table
 
 type NodesLike = Any
 """A node table; or, for a bipartite network, a pair of them, either of which may be None."""
 
 _TWO_TABLES = "Give each side its own table, with nodes=(sources, targets)."
+_ROW_NUMBERS = ("index", "level_0", "Unnamed: 0", "X", "...1")
+"""What pandas, Polars and R call row numbers that they have made a column."""
 
 
 class NodeTable(NamedTuple):
@@ -129,13 +140,14 @@ def _read(
     role: str = "the node table",
     advice: str = "",
 ) -> NodeTable:
-    table, layer = read_table(nodes, role), None
+    keys = set(map(match_key, known))
+    table, layer = as_columns(_below_title(open_table(nodes, role), keys)), None
     if layers is not None and (column := find_column(table, layers)):
         remedy = f"Delete those rows, or list a pair of that {layers.name}, if only as a zero."
         table, layer = table.without([column]), locate_layers(table, column, layers, remedy)
         if table.frame.columns.empty:
             raise ValueError(f"There is no column of node labels in {table.name}.")
-    first = _label_column(table, set(map(match_key, known)))
+    first = _label_column(table, keys)
     where = f"the first column of {table.name}, which must hold the labels"
     labels = pd.Index(list(read_labels(table, first)), name="node")
     if layers is None or layer is None:
@@ -144,6 +156,39 @@ def _read(
         for k in np.unique(layer):
             distinct_labels(labels[layer == k], f"{where}, {layers.where(k)}", advice)
     return NodeTable(labels, table.without({first, ""} & set(table.frame.columns)), layer)
+
+
+def _below_title(table: Table, known: set[str]) -> Table:
+    """The table under its real header, if a title that is as wide as a narrow table took its place.
+
+    That header is a row of words above the first `known` node, and unlike a node's row.
+    """
+    if not table.is_sheet:
+        return table
+    frame = table.frame
+    top = frame.head(10).astype(object).fillna("").map(as_text).to_numpy().tolist()
+    first = next((k for k, row in enumerate(top) if known & set(map(match_key, row))), 0)
+    gaps = np.diff([table.header_line, *frame.index[: len(top)]]) > 1
+    for at in reversed(range(first)):
+        row = top[at]
+        columns = list(zip(*top[at:], strict=True))
+        if not row[0] and len(row) > 1:  # Row numbers have no name.
+            del columns[0]
+        is_header = all(_is_name(cell) and cell not in below for cell, *below in columns)
+        is_set_apart = gaps[at] and not gaps[at + 1]
+        is_unnamed = "" in map(as_text, frame.columns[1:])
+        if is_header and (is_set_apart or is_unnamed or has_number(top[first])):
+            warnings.warn(
+                f"{quoted(row)} on {table.place(at)} is read as the header, under a title. If it "
+                "is a node, move it down; if not, deleting the title confirms it.",
+                stacklevel=6,
+            )
+            return replace(table, frame=frame.iloc[at + 1 :].set_axis(row, axis=1))
+    return table
+
+
+def _is_name(cell: str) -> bool:
+    return any(map(str.isalpha, cell)) and not is_number(cell)
 
 
 def _label_column(table: Table, known: set[str]) -> str:
@@ -155,18 +200,22 @@ def _label_column(table: Table, known: set[str]) -> str:
 
     first, *others = table.frame.columns
     own = keys(first)
-    if first == "" and others and all(map(str.isdigit, own)):
+    is_count = counts_rows(own)
+    if others and (
+        all(map(str.isdigit, own)) if first == "" else is_count and first in _ROW_NUMBERS
+    ):
         second = keys(others[0])
         lead = len(known.intersection(second)) - len(known.intersection(own))
         if lead == 0 and second != own and len(set(second)) == len(set(own)) and known & set(own):
             raise ValueError(
-                f"The first column of {table.name} has no name and counts the rows. If it holds "
-                f"the node labels, name it. If column {others[0]!r} does, delete the first."
+                f"The first column of {table.name} counts the rows. If it holds the node labels, "
+                f"call it 'node'. If column {others[0]!r} does, delete the first."
             )
-        if lead > 0 or second == own:
+        if lead > 0:
             return others[0]
+        if second == own:  # The table was saved with its row numbers twice, or they are the labels.
+            return _label_column(table.without([first]), known)
     # Any covariate could match labels that are numbers, so those are sought only after a count.
-    is_count = own in ([str(start + row) for row in range(len(own))] for start in (0, 1))
     if known <= set(own) or (all(map(str.isdigit, known)) and not is_count):
         return first
     rivals = [name for name in others if known <= set(keys(name))]

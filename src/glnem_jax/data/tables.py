@@ -32,8 +32,12 @@ class Table:
     frame: pd.DataFrame
     name: str
     separator: str | None = None
-    is_sheet: bool = False
-    """Whether it is from a text file or a workbook, whose cells anyone may have typed."""
+    header_line: int = 0
+
+    @property
+    def is_sheet(self) -> bool:
+        """Whether it is from a text file or a workbook, whose cells anyone may have typed."""
+        return self.header_line > 0
 
     def place(self, row: int) -> str:
         """Where the user will find the row at this position."""
@@ -69,7 +73,11 @@ def read_table(table: TableLike, role: str, names: Iterable[str] = ()) -> Table:
     """
     if isinstance(table, Table):
         return table
-    table = open_table(table, role, names)
+    return as_columns(open_table(table, role, names))
+
+
+def as_columns(table: Table) -> Table:
+    """An opened table with any labels of its index among its columns, and with clean names."""
     if not table.is_sheet:
         table = replace(table, frame=_without_index(table.frame))
     return with_clean_names(table)
@@ -136,7 +144,7 @@ def _tabulate(sheet: Sheet, names: Iterable[str]) -> Table:
     """The rows below a sheet's header."""
     top = list(itertools.islice(sheet.rows, 100))
     at = _find_header([cells for _, cells in top], {str(name).casefold() for name in names})
-    (_, header), *body = top[at:] or [(0, [])]
+    (line, header), *body = top[at:] or [(0, [])]
     if not body:
         raise ValueError(f"There are no rows of data in {sheet.name}. {_HEADER_ADVICE}")
     # R's write.table has no header cell for row names. With commas, it could be a decimal comma.
@@ -149,28 +157,31 @@ def _tabulate(sheet: Sheet, names: Iterable[str]) -> Table:
     frame = pd.concat(pieces).set_index(0).rename_axis(None)
     if sheet.separator is None:
         frame = frame.mask(frame == "").infer_objects()
-    return Table(frame.set_axis(header, axis=1), sheet.name, sheet.separator, is_sheet=True)
+    return Table(frame.set_axis(header, axis=1), sheet.name, sheet.separator, line)
 
 
 def _find_header(rows: list[list[Any]], names: set[str]) -> int:
     """The row with the names, or else the first that spans the table, as a title does not."""
-    for at, row in enumerate(rows if names else ()):
-        if names <= {str(cell).strip().casefold() for cell in row}:
-            return at
+    is_named = [bool(names) and names <= {str(c).strip().casefold() for c in row} for row in rows]
+    if any(is_named):  # Names that are merged down a header of several rows are in each of them.
+        return [*is_named, False].index(False, is_named.index(True)) - 1
     filled = [{k for k, cell in enumerate(row) if str(cell).strip()} for row in rows]
     lower = filled[len(rows) // 2 :]
     used = {k for k in set().union(*lower) if 2 * sum(k in row for row in lower) > len(lower)}
     needed = set(sorted(used)[1:]) or used  # Row names have an empty corner above them.
-    at = next((k for k, row in enumerate(filled) if needed <= row), 0)
+    width = max(map(len, rows[len(rows) // 2 :]), default=0)  # Commas can make a title longer.
+    at = next((k for k, row in enumerate(filled) if needed <= row <= set(range(width))), 0)
     # A row with a number, under one of several cells, is data whose header lacks a name.
     while at and len(filled[at - 1]) > max(1, len(used) / 2) and has_number(rows[at]):
+        if not used <= filled[at]:  # An empty corner marks a header.
+            break
         at -= 1
     return at
 
 
 def has_number(cells: Iterable[Any]) -> bool:
     """Whether a row has a cell of digits, as data usually has, and a header or a note has not."""
-    return any(re.fullmatch(r"[-+]?[\d.,]*\d", str(cell).strip()) for cell in cells)
+    return any(re.fullmatch(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?", str(cell).strip()) for cell in cells)
 
 
 def _fitted_to(

@@ -10,7 +10,6 @@ from pandas.api.types import is_object_dtype
 
 from .columns import MISSING_WORDS, as_numbers, refuse_spoiled_numbers
 from .formula import ParsedFormula, Use
-from .labels import lookalikes
 from .layout import SIDES
 from .listing import Listing
 from .messages import quoted, suggestion
@@ -166,18 +165,11 @@ def _check_text(use: Use, listing: Listing) -> None:
         return
     if not use.as_category:
         refuse_spoiled_numbers(column, listing.name_node if use.on_nodes else listing.name_listed)
-    levels = column.dropna().unique()
     # NA is R's missing value, but also North America and Namibia.
-    for level in levels:
+    for level in column.dropna().unique():
         if level.lower() in MISSING_WORDS:
             warnings.warn(
                 f"The text {level!r} in column {use.name!r} is read as a category. If it means "
                 "missing, empty those cells; if not, pass the column as a pandas Categorical.",
                 stacklevel=4,
             )
-    if twins := lookalikes(levels):
-        warnings.warn(
-            f"{quoted(twins)} in column {use.name!r} are read as two categories. If they are one, "
-            "spell them alike; if not, pass the column as a pandas Categorical.",
-            stacklevel=4,
-        )
