@@ -11,7 +11,7 @@ import pandas as pd
 from report import hardware, markdown
 
 import glnem_jax as gj
-from glnem_jax.studies import PUBLISHED_SIZES, Design, published_design
+from glnem_jax.studies import PUBLISHED_SIZES, Design, published_design, summarise
 
 LENGTHS = {"chains": 2, "warmup": 400, "draws": 400}
 
@@ -34,7 +34,7 @@ def main() -> None:
     slopes = 100 * groups[[f"covered_{k}" for k in range(1, 5)]].mean()
     columns = {
         "Not ok": groups["status"].agg(lambda status: (status != "ok").sum()),
-        "Correct K (%)": 100 * groups["correct"].mean(),
+        "Correct K (%)": 100 * summarise(table).droplevel("method")["correct"],
         "Intercept covered (%)": 100 * groups["covered_0"].mean(),
         "Slopes covered (%)": slopes.mean(axis=1),
         "Worst slope (%)": slopes.min(axis=1),

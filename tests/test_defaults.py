@@ -152,4 +152,4 @@ def test_intervals_cover_the_published_tweedie_design():
     table = gj.study(design, 30, chains=1, warmup=400, draws=400, progress=False)
     assert table["covered_0"].mean() > 0.8
     assert table["coverage"].mean() > 0.88
-    assert table["correct"].mean() > 0.9
+    assert (table["dimension"] == 3).mean() > 0.9

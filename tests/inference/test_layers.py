@@ -65,16 +65,17 @@ def test_tiny_posterior(slab):
     mean, tangent = unit(random.normal(size=(size, 1, 5))), random.normal(size=(size, 2, 5))
     tangent = unit(tangent - (tangent * mean).sum(-1, keepdims=True) * mean)
     u = (cosines * mean + np.sqrt(1 - cosines**2) * tangent) @ basis
-    scale = random.laplace(0, 2.0, size)
+    width = {"laplace": 2.0, "pareto": 0.7}[slab]  # Of like spread, so that weights stay even.
+    scale = random.laplace(0, width, size)
     if slab == "pareto":
-        scale = heavy_slab(random, 2.0, 2.0 * 2 * (2 * nodes) ** 0.5, size)
+        scale = heavy_slab(random, width, width * 2 * (2 * nodes) ** 0.5, size)
     scale *= random.random(size) < random.beta(1, 1, size)
     values, beta = scale[:, None] * random.normal(size=(size, 2)), random.normal(size=(size, 2))
     eta = beta[..., None] + values[..., None] * u[..., i] * u[..., j]
     weights = np.exp(np.nansum(special.log_expit((2 * outcome[:, i, j] - 1) * eta), (1, 2)))
     weights /= weights.sum()
 
-    prior = gj.Prior(1.0, 0.0, 2.0, 1.0, concentration_scale=2.0, autoscale=False, slab=slab)
+    prior = gj.Prior(1.0, 0.0, width, 1.0, concentration_scale=2.0, autoscale=False, slab=slab)
     model = core.Model(BERNOULLI, max_rank=1, prior=prior, hierarchy=core.Multilayer())
     drawn = run_chains(model, core.Data(outcome), draws=10_000).parameters
     active = drawn.layers.scales[..., 0] != 0
