@@ -164,6 +164,12 @@ def test_too_many_columns(terms):
         build_design(f"y ~ {terms}", Network.from_dyads(table))
 
 
+def test_columns_that_would_not_fit_in_memory(design, monkeypatch):
+    monkeypatch.setattr("glnem_jax.machine.total_memory", lambda: 100)
+    with pytest.raises(MemoryError, match="2 columns"):
+        design("y ~ x")
+
+
 def test_columns_are_counted_exactly(design, monkeypatch):
     formula = "y ~ kind * x + poly(x**2, 2) + match(team)"
     monkeypatch.setattr("glnem_jax.data.formula.MOST_COLUMNS", 9)

@@ -16,6 +16,8 @@ from formulaic.materializers import PandasMaterializer
 from formulaic.parser.types import Factor, Term
 from pandas.api.types import is_numeric_dtype
 
+from glnem_jax import machine
+
 from .columns import not_a_number, unseen_level
 from .formula import ParsedFormula, RefusedTerm, limit_columns
 from .labels import as_text, name_pair
@@ -203,7 +205,14 @@ def _require_few_columns(terms: SimpleFormula, values: Mapping[Factor, Any]) -> 
         for choice in itertools.product(*choices):
             chosen = frozenset(f for f in choice if f is not None)
             spanned[chosen] = math.prod(widths[f] - (f in levels) for f in chosen)
-    limit_columns(sum(spanned.values()), "The formula")
+    count = sum(spanned.values())
+    limit_columns(count, "The formula")
+    rows = max((len(_columns(each)[0]) for each in values.values()), default=0)
+    if (needed := 3 * 8 * rows * count) > machine.total_memory():  # They are copied twice.
+        raise MemoryError(
+            f"The formula's {count:,} columns on {rows:,} pairs would need {needed / 1e9:,.1f} GB "
+            "of memory, which is more than this process may use. Use fewer terms or levels."
+        )
 
 
 def require_rowwise(
