@@ -1,6 +1,6 @@
 """The default model on the smallest network of each of Loyal and Chen's designs.
 
-python benchmarks/default_coverage.py DIRECTORY [--replicates 200]
+python benchmarks/default_coverage.py DIRECTORY [--replicates 100]
 """
 
 import argparse
@@ -26,7 +26,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("directory", type=Path, help="for finished batches")
     parser.add_argument("--families", nargs="+", choices=PUBLISHED_SIZES, default=PUBLISHED_SIZES)
-    parser.add_argument("--replicates", type=int, default=200)
+    parser.add_argument("--replicates", type=int, default=100)
     arguments = parser.parse_args()
     designs = [with_defaults(family) for family in arguments.families]
     table = gj.study(designs, arguments.replicates, directory=arguments.directory, **LENGTHS)
@@ -36,8 +36,7 @@ def main() -> None:
         "Not ok": groups["status"].agg(lambda status: (status != "ok").sum()),
         "Correct K (%)": 100 * summarise(table).droplevel("method")["correct"],
         "Intercept covered (%)": 100 * groups["covered_0"].mean(),
-        "Slopes covered (%)": slopes.mean(axis=1),
-        "Worst slope (%)": slopes.min(axis=1),
+        "Worst slope covered (%)": slopes.min(axis=1),
         "Error of β": groups["beta_error"].mean(),
         "Median ESS": groups["ess"].median(),
     }

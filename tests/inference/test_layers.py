@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
-from examples import heavy_slab, orthonormal, run_chains
+from examples import orthonormal, run_chains
 from scipy import integrate, special, stats
 
 import glnem_jax as gj
@@ -65,15 +65,23 @@ def test_tiny_posterior(slab):
     mean, tangent = unit(random.normal(size=(size, 1, 5))), random.normal(size=(size, 2, 5))
     tangent = unit(tangent - (tangent * mean).sum(-1, keepdims=True) * mean)
     u = (cosines * mean + np.sqrt(1 - cosines**2) * tangent) @ basis
-    width = {"laplace": 2.0, "pareto": 0.7}[slab]  # Of like spread, so that weights stay even.
-    scale = random.laplace(0, width, size)
+    width = {"laplace": 2.0, "pareto": 0.7}[slab]
+    # Under heavy tails, a few large scales would carry the weight, so more of them are drawn.
+    proposal = stats.laplace(0, 4.0)
+    scale = proposal.rvs(size, random)
+    density = stats.laplace(0, width).pdf(scale)
     if slab == "pareto":
-        scale = heavy_slab(random, width, width * 2 * (2 * nodes) ** 0.5, size)
-    scale *= random.random(size) < random.beta(1, 1, size)
+        parts = (
+            stats.lomax(1, scale=width),
+            stats.weibull_min(2, scale=width * 2 * (2 * nodes) ** 0.5),
+        )
+        density = sum(a.pdf(abs(scale)) * b.sf(abs(scale)) for a, b in (parts, parts[::-1])) / 2
+    is_active = random.random(size) < random.beta(1, 1, size)
+    correction, scale = np.where(is_active, density / proposal.pdf(scale), 1), scale * is_active
     values, beta = scale[:, None] * random.normal(size=(size, 2)), random.normal(size=(size, 2))
     eta = beta[..., None] + values[..., None] * u[..., i] * u[..., j]
     weights = np.exp(np.nansum(special.log_expit((2 * outcome[:, i, j] - 1) * eta), (1, 2)))
-    weights /= weights.sum()
+    weights *= correction / (weights @ correction)
 
     prior = gj.Prior(1.0, 0.0, width, 1.0, concentration_scale=2.0, autoscale=False, slab=slab)
     model = core.Model(BERNOULLI, max_rank=1, prior=prior, hierarchy=core.Multilayer())
