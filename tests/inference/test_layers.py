@@ -65,10 +65,10 @@ def test_tiny_posterior(slab):
     mean, tangent = unit(random.normal(size=(size, 1, 5))), random.normal(size=(size, 2, 5))
     tangent = unit(tangent - (tangent * mean).sum(-1, keepdims=True) * mean)
     u = (cosines * mean + np.sqrt(1 - cosines**2) * tangent) @ basis
-    width = {"laplace": 2.0, "pareto": 0.7}[slab]
+    width, drawn_width = {"laplace": (2.0, 2.0), "pareto": (0.7, 4.0)}[slab]
     # Under heavy tails, a few large scales would carry the weight, so more of them are drawn.
-    proposal = stats.laplace(0, 4.0)
-    scale = proposal.rvs(size, random)
+    proposal = stats.laplace(0, drawn_width)
+    scale = random.laplace(0, drawn_width, size)
     density = stats.laplace(0, width).pdf(scale)
     if slab == "pareto":
         parts = (
