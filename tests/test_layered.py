@@ -142,7 +142,9 @@ def test_two_sided_times_are_fitted_saved_and_forecast(kind, options, tmp_path):
     latent = latent_terms(fit.draws.parameters, layout).mean((0, 1))
     assert all(np.corrcoef(each.ravel(), truth.ravel())[0, 1] > 0.9 for each in latent)
     assert (fit.dimensions()["lower"][:, 1] > 0).all()
-    assert fit.positions(sd=True)[1].max() < 0.1
+    # A time that is conditioned on has no outcomes to place its nodes.
+    modelled = list(whole.layers[int(fit.design.has_persistence) : -1])
+    assert fit.positions(sd=True).loc[modelled, 1].max() < 0.1
 
     fit.save(tmp_path / "fit.nc")
     loaded = gj.load(tmp_path / "fit.nc")
